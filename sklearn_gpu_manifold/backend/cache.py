@@ -1,0 +1,94 @@
+"""The disk cache of compiled kernels, keyed on everything that went into them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import logging
+import os
+import sys
+import tempfile
+import types
+from collections.abc import Callable, Iterator
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_cache_path
+
+from .binding import device_methods, is_device_function, used_globals
+from .signature import Signature
+
+CACHE_VARIABLE = "SKLEARN_GPU_MANIFOLD_CACHE"
+
+_DIGEST_BYTES = 32
+_logger = logging.getLogger(__name__)
+
+
+def cache_directory() -> Path:
+    """Where compiled kernels are kept."""
+    return Path(os.environ.get(CACHE_VARIABLE) or user_cache_path("sklearn-gpu-manifold"))
+
+
+def cached_binary(signature: Signature, target: str, build: Callable[[], bytes]) -> bytes:
+    """The compiled kernel, from the disk if an intact copy is there, else from `build`."""
+    description = "\n".join([target, repr(signature[1:]), *_sources(signature)])
+    key = hashlib.sha256(description.encode()).hexdigest()[:32]
+    path = cache_directory() / f"{signature.kernel.__name__}-{key}.bin"
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        digest, binary = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
+        if hashlib.sha256(binary).digest() == digest:
+            return binary
+    _logger.info("Compiling %s; later runs reuse it.", signature.kernel.__name__)
+    binary = build()
+    with contextlib.suppress(OSError):  # an unwritable cache costs only a compile
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
+            partial.write(hashlib.sha256(binary).digest() + binary)
+        os.replace(partial.name, path)
+    return binary
+
+
+@functools.cache
+def toolchain(backend: str, *distributions: str) -> str:
+    """The part of a key that stands for a backend's compilers and its bindings."""
+    here = Path(__file__).parent
+    files = [here / "binding.py", here / "intrinsics.py", *(here / backend).glob("compile*.py")]
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(files))).hexdigest()
+    return " ".join([backend, digest, sys.implementation.cache_tag, *map(version, distributions)])
+
+
+def _sources(signature: Signature) -> Iterator[str]:
+    """Describe every function, record and constant that the kernel can reach."""
+    pending: list[Any] = [signature.kernel, *signature.records()]
+    seen = set(pending)
+    while pending:
+        text, reached = _describe(pending.pop())
+        yield text
+        pending += [value for value in reached if value not in seen]
+        seen.update(reached)
+
+
+@functools.cache
+def _describe(source: Any) -> tuple[str, list[Any]]:
+    if isinstance(source, type):
+        own, named = source._fields, device_methods(source)  # type: ignore[attr-defined]
+    else:
+        code = source.__code__
+        constants = [value for value in code.co_consts if not isinstance(value, str)]
+        own = (code.co_code, code.co_argcount, constants, code.co_names, source.__defaults__)
+        named = used_globals(source)
+    reached = [v for v in named.values() if is_device_function(v) or hasattr(v, "_field_defaults")]
+    names = {name: _name(value) for name, value in named.items()}
+    reached = [value if callable(value) else type(value) for value in reached]
+    return repr((_name(source), own, names)), list(dict.fromkeys(reached))
+
+
+def _name(value: Any) -> str:
+    if isinstance(value, types.ModuleType):
+        return value.__name__
+    if isinstance(value, types.FunctionType | type):
+        return f"{value.__module__}.{value.__qualname__}"
+    return repr(value.tolist() if getattr(value, "ndim", 0) else value)

@@ -1,0 +1,1 @@
+"""Any CPU, through numba: a work-group is one lane, and threads share the groups."""

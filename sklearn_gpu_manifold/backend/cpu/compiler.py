@@ -1,0 +1,114 @@
+"""Compiles a kernel with numba to an object file that needs neither Python nor numba to run."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numba
+from llvmlite import binding as llvm
+from llvmlite import ir
+from numba import extending, types
+
+from .. import tile, vocabulary
+from ..binding import Dialect
+from ..declarations import Item, device_function, intrinsic
+from ..intrinsics import COMMON_VOCABULARY, INT32, Lowering, call_llvm, parameter_type
+from ..signature import Signature
+from .compile_tile import product_tile
+from .machine import target_machine
+
+# Sums may be reordered, so that they vectorise. Infinities and NaN keep their meaning.
+_OPTIONS = {
+    "fastmath": {"contract", "reassoc", "nsz"},
+    "error_model": "numpy",
+    "forceinline": True,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
+
+# Threads take spans of indices from one counter. The result says whether any may be left.
+_ENTRY = """
+def entry(counter, n_spans, span, count, {parameters}):
+    for _ in range(n_spans):
+        start = atomic_add(counter, 0, span)
+        for index in range(start, min(start + span, count)):
+            body(%s, {arguments})
+        if start + span >= count:
+            return 0
+    return 1
+"""
+_LEADING = {"items": "index", "teams": "np.int64(1), index", "groups": "index"}
+
+
+@device_function
+def _group_id(item: Item) -> Any:
+    return item
+
+
+@device_function
+def _local_id(item: Item) -> int:
+    return 0
+
+
+@device_function
+def _local_range(item: Item) -> int:
+    return 1
+
+
+@device_function
+def _group_barrier(item: Item) -> None:
+    pass
+
+
+@intrinsic
+def _prefetch(_: Any, array: Any, index: Any) -> Lowering:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        address = builder.bitcast(builder.gep(values[0], [values[1]]), ir.IntType(8).as_pointer())
+        read, keep, data = INT32(0), INT32(3), INT32(1)
+        call_llvm(builder, "llvm.prefetch.p0i8", ir.VoidType(), address, read, keep, data)
+
+    return types.void(array, types.int64), generate
+
+
+_DIALECT = Dialect(
+    jit=numba.njit(**_OPTIONS),
+    intrinsic=extending.intrinsic(target="cpu"),
+    overload_method=lambda name: extending.overload_method(
+        types.BaseNamedTuple, name, strict=False, jit_options=_OPTIONS, target="cpu"
+    ),
+    vocabulary=COMMON_VOCABULARY
+    | {
+        vocabulary.group_id: _group_id,
+        vocabulary.local_id: _local_id,
+        vocabulary.local_range: _local_range,
+        vocabulary.group_barrier: _group_barrier,
+        vocabulary.group_share: vocabulary.team_share,
+        vocabulary.prefetch: _prefetch,
+        tile.product_tile: product_tile,
+    },
+    local_memory=vocabulary.private_array,
+)
+
+
+def compile_module(signature: Signature) -> Any:
+    """The kernel as an optimised LLVM module that exports `entry`, in numba's calling convention."""
+    template = _ENTRY % _LEADING[signature.style]
+    entry = _DIALECT.entry(signature, template, atomic_add=vocabulary.atomic_add)
+    parameters = [parameter_type(*parameter) for parameter in signature.parameters()]
+    kinds = (types.CPointer(types.int64), *[types.int64] * 3, *parameters)
+    compiled = numba.njit(types.int64(*kinds), **_OPTIONS)(entry).overloads[kinds]
+    module = llvm.parse_assembly(compiled.library.get_llvm_str())
+    for function in module.functions:
+        if function.name == compiled.fndesc.mangled_name:
+            function.name = "entry"
+        elif function.is_declaration and function.name.startswith(("Py", "numba_", "NRT_")):
+            raise TypeError(
+                f"{signature.kernel.__name__} needs {function.name} from numba's runtime."
+            )
+    return module
+
+
+def compile_object(signature: Signature) -> bytes:
+    """The kernel as an object file for this processor."""
+    return bytes(target_machine().emit_object(compile_module(signature)))

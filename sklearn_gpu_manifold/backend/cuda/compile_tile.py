@@ -1,0 +1,160 @@
+"""The product tile on tensor cores: one warp multiplies 32 rows by 64 columns in half precision.
+
+Values lie in blocks of 8 positions x 32 features, so a warp reads a block as 512 consecutive
+bytes, 16 a lane, straight into the registers that `mma` takes. That permutes the features within a
+block, the same way on both sides, which a dot product does not notice.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import cuda, types
+
+from .. import tile
+from ..declarations import Array, Item, Scalar, device_function, intrinsic
+from ..intrinsics import INT32, Lowering
+from ..tile import SCORE_STRIDE, Panel, TileMemory
+from ..vocabulary import advance, local_id, private_array
+
+_BLOCK_WORDS = 128
+_WORDS = types.UniTuple(types.uint32, 4)
+
+
+def _assemble(builder: Any, text: str, constraints: str, returns: Any, values: list[Any]) -> Any:
+    kind = ir.FunctionType(returns, [value.type for value in values])
+    return builder.call(ir.InlineAsm(kind, text, constraints, side_effect=True), values)
+
+
+@intrinsic
+def _store_half(_: Any, words: Any, index: Any, value: Any) -> Lowering:
+    """Round to half precision, store as the `index`th half, and return the rounded float32."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        short = ir.IntType(16)
+        half = _assemble(builder, "cvt.rn.f16.f32 $0, $1;", "=h,f", short, [values[2]])
+        builder.store(
+            half, builder.gep(builder.bitcast(values[0], short.as_pointer()), [values[1]])
+        )
+        return _assemble(builder, "cvt.f32.f16 $0, $1;", "=f,h", ir.FloatType(), [half])
+
+    return types.float32(words, types.int64, types.float32), generate
+
+
+@intrinsic
+def _load_words(_: Any, words: Any, index: Any) -> Lowering:
+    """Four aligned words, in one load."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        vector = ir.VectorType(INT32, 4).as_pointer()
+        loaded = builder.load(
+            builder.bitcast(builder.gep(values[0], [values[1]]), vector), align=16
+        )
+        parts = [builder.extract_element(loaded, INT32(part)) for part in range(4)]
+        return context.make_tuple(builder, _WORDS, parts)
+
+    return _WORDS(words, types.int64), generate
+
+
+@intrinsic
+def _multiply_add(_: Any, upper: Any, lower: Any, columns: Any, sums: Any) -> Lowering:
+    """Add (two blocks of 8 rows) x (a block of 8 columns), over 32 features, to four sums."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        upper, lower, columns = (
+            [builder.extract_value(v, i) for i in range(4)] for v in values[:3]
+        )
+        slots = [builder.gep(values[3], [INT32(i)]) for i in range(4)]
+        sums = [builder.load(slot) for slot in slots]
+        text = (
+            "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+            "{$0,$1,$2,$3}, {$4,$5,$6,$7}, {$8,$9}, {$10,$11,$12,$13};"
+        )
+        for i in (0, 2):
+            operands = [upper[i], lower[i], upper[i + 1], lower[i + 1], *columns[i : i + 2], *sums]
+            returns = ir.LiteralStructType([ir.FloatType()] * 4)
+            result = _assemble(builder, text, "=f,=f,=f,=f,r,r,r,r,r,r,f,f,f,f", returns, operands)
+            sums = [builder.extract_value(result, i) for i in range(4)]
+        for total, slot in zip(sums, slots, strict=True):
+            builder.store(total, slot)
+
+    return types.void(_WORDS, _WORDS, _WORDS, sums), generate
+
+
+@device_function
+def _first_half(depth: int, position: int) -> int:
+    return (position >> 3) * 8 * depth + (position & 7) * 32
+
+
+@device_function
+def _store_value(panel: Panel, position: int, feature: int, value: Scalar) -> Scalar:
+    index = _first_half(panel.depth, position) + (feature >> 5) * 256 + (feature & 31)
+    return _store_half(panel.values, index, value)
+
+
+@device_function
+def _row_words(rows: Panel, memory: TileMemory, slot: int, n_rows: int, quarter: int) -> Array:
+    position = memory.positions[slot if slot < n_rows else 0]
+    return advance(rows.values, (_first_half(rows.depth, position) >> 1) + 4 * quarter)
+
+
+@device_function
+def _report(memory: TileMemory, sums: Array, slot: int, quarter: int) -> None:
+    """Store the hits among this lane's 16 scores of one row, and join the row's four lanes."""
+    floor = -memory.limits[slot]
+    scores = advance(memory.scores, slot * SCORE_STRIDE + 2 * quarter)
+    hits = 0
+    for block in range(8):
+        for side in range(2):
+            if sums[4 * block + side] > floor:
+                scores[8 * block + side] = -sums[4 * block + side]
+                hits |= 1 << (8 * block + side)
+    hits <<= 2 * quarter
+    hits |= cuda.shfl_xor_sync(0xFFFFFFFF, hits, 1)
+    hits |= cuda.shfl_xor_sync(0xFFFFFFFF, hits, 2)
+    if quarter == 0:
+        memory.hits[slot] = hits
+
+
+@device_function
+def _product_tile(
+    item: Item, rows: Panel, n_rows: int, columns: Panel, first: int, count: int, memory: TileMemory
+) -> None:
+    """Each lane ends with the negated scores of 4 rows x 16 columns in its registers."""
+    lane = local_id(item)
+    slot, quarter = lane >> 2, lane & 3
+    sums = private_array(64, np.float32)
+    for block in range(8):
+        for side in range(2):
+            start = -columns.bias[first + 8 * block + 2 * quarter + side]
+            for row in (0, 2, 32, 34):
+                sums[row + 4 * block + side] = start
+
+    row_0 = _row_words(rows, memory, slot, n_rows, quarter)
+    row_8 = _row_words(rows, memory, slot + 8, n_rows, quarter)
+    row_16 = _row_words(rows, memory, slot + 16, n_rows, quarter)
+    row_24 = _row_words(rows, memory, slot + 24, n_rows, quarter)
+    block_stride = 4 * rows.depth
+    blocks = advance(columns.values, (first >> 3) * block_stride + 4 * lane)
+    for word in range(0, block_stride, _BLOCK_WORDS):
+        a, b = _load_words(row_0, word), _load_words(row_8, word)
+        c, d = _load_words(row_16, word), _load_words(row_24, word)
+        for block in range(8):
+            values = _load_words(blocks, block * block_stride + word)
+            _multiply_add(a, b, values, advance(sums, 4 * block))
+            _multiply_add(c, d, values, advance(sums, 32 + 4 * block))
+
+    _report(memory, sums, slot, quarter)
+    _report(memory, advance(sums, 2), slot + 8, quarter)
+    _report(memory, advance(sums, 32), slot + 16, quarter)
+    _report(memory, advance(sums, 34), slot + 24, quarter)
+
+
+TENSOR_CORE_VOCABULARY: dict[Callable[..., Any], Callable[..., Any]] = {
+    tile.store_row_value: _store_value,
+    tile.store_column_value: _store_value,
+    tile.product_tile: _product_tile,
+}

@@ -1,0 +1,132 @@
+"""An NVIDIA GPU as a device: CuPy arrays, and kernels launched on CuPy's current stream."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+from numpy.typing import NDArray
+
+from ..cache import cached_binary, toolchain
+from ..declarations import Array
+from ..device import Device, DeviceUnavailableError
+from ..signature import Signature
+from ..threads import thread_count
+from ..tile import PORTABLE_TILE
+from .limits import FIRST_TENSOR_CORE_CAPABILITY, TENSOR_CORE_TILE, WARP, Target, threads_per_block
+from .transfers import STAGED_BYTES, staged_download, staged_upload
+
+_GROUPS_PER_MULTIPROCESSOR = 16
+_PROGRAMS: dict[int, dict[Signature, Any]] = defaultdict(dict)
+_properties = functools.cache(cupy.cuda.runtime.getDeviceProperties)
+
+
+class _Program(NamedTuple):
+    function: Any
+    scalars: list[tuple[int, type]]  # which values are scalars, and the type that each travels as
+
+
+def _capability(number: int) -> tuple[int, int]:
+    return _properties(number)["major"], _properties(number)["minor"]
+
+
+def device_names() -> list[str]:
+    """The GPUs that this process can use."""
+    try:
+        return [f"cuda:{number}" for number in range(cupy.cuda.runtime.getDeviceCount())]
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        raise DeviceUnavailableError(
+            f"CUDA does not start ({error}). It needs an NVIDIA GPU and its driver, and cannot "
+            "be used in a process that was forked after CUDA had started."
+        ) from error
+
+
+class CudaDevice(Device):
+    """One GPU, by its CUDA number."""
+
+    max_lanes = 256
+    max_team = WARP
+    _library = cupy
+    _array_type = cupy.ndarray
+
+    def __init__(self, number: int, n_jobs: int | None = None) -> None:
+        self.name = f"cuda:{number}"
+        if self.name not in (names := device_names()):
+            raise DeviceUnavailableError(f"There is no {self.name}, only {', '.join(names)}.")
+        properties = _properties(number)
+        self.description = properties["name"].decode()
+        self.concurrency = properties["multiProcessorCount"] * _GROUPS_PER_MULTIPROCESSOR
+        oldest = min(map(_capability, range(len(names))))
+        self._target = Target(_capability(number), oldest >= FIRST_TENSOR_CORE_CAPABILITY)
+        self.tile = TENSOR_CORE_TILE if self._target.tensor_cores else PORTABLE_TILE
+        self._number = number
+        self._n_threads = thread_count(n_jobs)
+        self._placement = {}
+        self._programs = _PROGRAMS[number]
+
+    def record(self, step: Callable[[], None]) -> Callable[[], None]:
+        """Capture the launches in a CUDA graph, which replays them at 1 µs each."""
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            try:
+                step()
+            finally:
+                graph = stream.end_capture()
+
+        def replay(keep_alive: Any = step) -> None:
+            graph.launch()
+
+        return replay
+
+    def upload(self, array: NDArray[Any]) -> Array:
+        host = np.require(array, requirements=["C", "E"])
+        if host.nbytes >= STAGED_BYTES:
+            return staged_upload(host, self._n_threads)
+        return cupy.asarray(host)
+
+    def download(self, array: Array) -> NDArray[Any]:
+        if array.nbytes >= STAGED_BYTES:
+            return staged_download(cupy.ascontiguousarray(array), self._n_threads)
+        return np.asarray(array.get())
+
+    def free_memory(self) -> int:
+        pooled = cupy.get_default_memory_pool().free_bytes()
+        return int(cupy.cuda.runtime.memGetInfo()[0] + pooled)
+
+    def synchronize(self) -> None:
+        cupy.cuda.get_current_stream().synchronize()
+
+    @contextlib.contextmanager
+    def activate(self) -> Iterator[None]:
+        with cupy.cuda.Device(self._number):
+            yield
+
+    def _load(self, signature: Signature) -> _Program:
+        def build() -> bytes:
+            from .compiler import compile_cubin
+
+            return compile_cubin(signature, self._target)
+
+        target = f"{toolchain('cuda', 'numba-cuda', 'cuda-bindings')} {self._target}"
+        module = cupy.cuda.Module()
+        module.load(cached_binary(signature, target, build))
+        scalars = [
+            (position, np.dtype(dtype).type)
+            for position, (kind, dtype) in enumerate(signature.parameters())
+            if kind == "scalar"
+        ]
+        return _Program(module.get_function(signature.kernel.__name__), scalars)
+
+    def _launch(
+        self, program: _Program, signature: Signature, count: int, values: list[Any]
+    ) -> None:
+        for position, scalar in program.scalars:
+            values[position] = scalar(values[position])
+        threads = threads_per_block(signature)
+        blocks = -(-count * signature.width // threads)
+        program.function((blocks,), (threads,), (np.int64(count), *values))

@@ -1,0 +1,30 @@
+"""Facts that the compiler and the launcher must agree on."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..signature import Signature
+from ..tile import TileShape
+
+WARP = 32
+
+TENSOR_CORE_TILE = TileShape(
+    rows=WARP, block_rows=WARP, lanes=WARP, depth_granule=32, value_bits=16, one_layout=True
+)
+
+
+FIRST_TENSOR_CORE_CAPABILITY = (8, 0)
+"""Ampere brought the 16 x 8 x 16 half-precision product."""
+
+
+class Target(NamedTuple):
+    """What a kernel is compiled for."""
+
+    compute_capability: tuple[int, int]
+    tensor_cores: bool  # one value in a process: numba binds a record's methods only once
+
+
+def threads_per_block(signature: Signature) -> int:
+    """A work-group is a block. Items and teams are packed into blocks of four warps."""
+    return signature.width if signature.style == "groups" else 4 * WARP

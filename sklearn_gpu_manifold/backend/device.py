@@ -1,0 +1,168 @@
+"""The contract that a backend fulfils: arrays, transfers and launches on one device."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from .declarations import Array
+from .signature import Signature, Style, flatten
+from .tile import TileShape
+
+Shape = int | tuple[int, ...]
+
+# Compilers of the numba family are not re-entrant across threads.
+_compile_lock = threading.RLock()
+
+
+class DeviceUnavailableError(RuntimeError):
+    """A device was asked for by name and cannot be used."""
+
+
+class Device(ABC):
+    """One device. Work that is issued on it runs in order.
+
+    Its arrays have NumPy's `shape`, `dtype`, `size`, `reshape`, slicing, indexing by an array,
+    assignment, arithmetic, `@`, `astype`, `copy`, `sum`, `min` and `max`. Use them inside
+    `with device.activate():`.
+    """
+
+    name: str
+    """What `device=` accepts for this device, and what `device_` records."""
+
+    description: str
+    """The hardware's own name."""
+
+    tile: TileShape
+    has_float64: bool = True
+
+    max_lanes: int
+    """The most lanes in a work-group. Where it is 1, local memory is a core's cache."""
+
+    max_team: int = 1
+    """The most lanes in a team."""
+
+    concurrency: int
+    """About how many work-groups it takes to keep the device busy."""
+
+    _library: ClassVar[Any]
+    _array_type: ClassVar[type]
+    _placement: dict[str, Any]
+    _programs: dict[Signature, Any]
+
+    def for_each(self, kernel: Callable[..., None], count: int, *arguments: Any) -> None:
+        """Run `kernel(index, *arguments)` for each index below `count`, a work-item each.
+
+        For light work: a CPU thread takes a thousand indices at a time and vectorises across them.
+        """
+        self._run(kernel, "items", 1, count, arguments)
+
+    def for_each_team(
+        self, kernel: Callable[..., None], count: int, *arguments: Any, width: int = 8
+    ) -> None:
+        """Run `kernel(team, index, *arguments)` for each index, on up to `width` lanes each.
+
+        For a loop per index, such as a row's features or edges. `width` is a power of two.
+        """
+        self._run(kernel, "teams", min(width, self.max_team), count, arguments)
+
+    def for_each_group(
+        self, kernel: Callable[..., None], count: int, *arguments: Any, lanes: int = 128
+    ) -> None:
+        """Run `kernel(item, *arguments)` on `count` work-groups of up to `lanes` lanes.
+
+        `lanes` is a power of two. Arguments may be `Local` memory.
+        """
+        self._run(kernel, "groups", min(lanes, self.max_lanes), count, arguments)
+
+    def record(self, step: Callable[[], None]) -> Callable[[], None]:
+        """A function that repeats `step`'s launches as cheaply as the device can.
+
+        `step` may be run once without effect, to capture it. So it must allocate and download
+        nothing, and whatever changes between repeats must live in device arrays.
+        """
+        return step
+
+    def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
+        """An uninitialised array."""
+        return self._library.empty(shape, dtype=dtype, **self._placement)
+
+    def zeros(self, shape: Shape, dtype: DTypeLike) -> Array:
+        """An array of zeros."""
+        return self._library.zeros(shape, dtype=dtype, **self._placement)
+
+    def full(self, shape: Shape, value: float, dtype: DTypeLike) -> Array:
+        """An array of one value."""
+        return self._library.full(shape, value, dtype=dtype, **self._placement)
+
+    def arange(self, stop: int, dtype: DTypeLike = np.int32) -> Array:
+        """The integers below `stop`."""
+        return self._library.arange(stop, dtype=dtype, **self._placement)
+
+    def argsort(self, keys: Array) -> Array:
+        """The int32 permutation that sorts a vector; equal keys keep their order."""
+        return self._library.argsort(keys, kind="stable").astype(np.int32)
+
+    def offsets(self, counts: Array) -> Array:
+        """The int64 running totals of integer `counts`, from 0 to their sum: one element more."""
+        totals = self.zeros(counts.size + 1, np.int64)
+        if counts.size:
+            totals[1:] = self._library.cumsum(counts, dtype=np.int64)
+        return totals
+
+    def flatnonzero(self, flags: Array) -> Array:
+        """The int32 positions of a vector's non-zero elements, in order."""
+        return self._library.nonzero(flags)[0].astype(np.int32)
+
+    @abstractmethod
+    def upload(self, array: NDArray[Any]) -> Array:
+        """A host array on the device, C-contiguous. It may share memory: do not write to it."""
+
+    @abstractmethod
+    def download(self, array: Array) -> NDArray[Any]:
+        """A device array on the host, once the work before it is done. It may share memory."""
+
+    @abstractmethod
+    def free_memory(self) -> int:
+        """About how many bytes can still be allocated."""
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Wait for the work that has been issued."""
+
+    @contextlib.contextmanager
+    def activate(self) -> Iterator[None]:
+        """Make the array library work on this device, within its limits."""
+        yield
+
+    @abstractmethod
+    def _load(self, signature: Signature) -> Any:
+        """Compile a kernel, or read it from the cache, and make it ready to launch."""
+
+    @abstractmethod
+    def _launch(self, program: Any, signature: Signature, count: int, values: list[Any]) -> None:
+        """Start a loaded kernel on the values of `signature.parameters()`."""
+
+    def _run(
+        self,
+        kernel: Callable[..., None],
+        style: Style,
+        width: int,
+        count: int,
+        arguments: tuple[Any, ...],
+    ) -> None:
+        if count == 0:
+            return
+        values: list[Any] = []
+        signature = Signature(kernel, style, width, flatten(arguments, self._array_type, values))
+        program = self._programs.get(signature)
+        if program is None:
+            with _compile_lock:
+                program = self._programs.get(signature) or self._load(signature)
+                self._programs[signature] = program
+        self._launch(program, signature, int(count), values)

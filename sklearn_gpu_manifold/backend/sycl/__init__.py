@@ -1,0 +1,1 @@
+"""Intel GPUs and OpenCL CPUs, through numba-dpex, dpctl and dpnp."""

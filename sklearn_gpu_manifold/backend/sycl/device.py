@@ -1,0 +1,106 @@
+"""A SYCL device: dpnp arrays, and kernels submitted to one dpctl queue."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..cache import cached_binary, toolchain
+from ..declarations import Array
+from ..device import Device, DeviceUnavailableError
+from ..signature import Signature
+from ..tile import PORTABLE_TILE
+from .runtime import dpctl, dpnp
+
+_ITEMS_PER_GROUP = 64
+_C_TYPES = {"int64": ctypes.c_int64, "float32": ctypes.c_float, "float64": ctypes.c_double}
+_PROGRAMS: dict[Any, dict[Signature, Any]] = defaultdict(dict)
+
+
+class _Program(NamedTuple):
+    kernel: Any
+    scalars: list[Any]  # for each parameter its ctypes type, or None for a pointer
+    owner: Any
+
+
+def device_names() -> list[str]:
+    """The filter strings of the CPUs and GPUs that dpctl finds."""
+    names = [
+        device.filter_string for device in dpctl.get_devices() if device.is_cpu or device.is_gpu
+    ]
+    if not names:
+        raise DeviceUnavailableError("dpctl finds no device: no Level Zero or OpenCL driver loads.")
+    return names
+
+
+@functools.cache
+def _queue(device: Any) -> Any:
+    try:
+        return dpctl.SyclQueue(device)
+    except dpctl.SyclQueueCreationError as error:
+        raise DeviceUnavailableError(
+            f"No SYCL device matches {device!r}; there are {', '.join(device_names())}."
+        ) from error
+
+
+class SyclDevice(Device):
+    """The device of a filter string, a `dpctl.SyclDevice` or a `dpctl.SyclQueue`."""
+
+    tile = PORTABLE_TILE
+    _library = dpnp
+    _array_type = dpnp.ndarray
+
+    def __init__(self, selector: Any) -> None:
+        self._queue = selector if isinstance(selector, dpctl.SyclQueue) else _queue(selector)
+        device = self._queue.sycl_device
+        self.name = device.filter_string
+        self.description = device.name
+        self.has_float64 = device.has_aspect_fp64
+        # A CPU runs a group's lanes in turn between barriers, so wide groups only add state.
+        self.max_lanes = PORTABLE_TILE.lanes if device.is_cpu else 256
+        self.concurrency = device.max_compute_units
+        self._placement = {"sycl_queue": self._queue}
+        self._programs = _PROGRAMS[self._queue.sycl_context, device]
+
+    def upload(self, array: NDArray[Any]) -> Array:
+        return dpnp.asarray(np.require(array, requirements=["C", "E"]), **self._placement)
+
+    def download(self, array: Array) -> NDArray[Any]:
+        return np.asarray(dpnp.asnumpy(array))
+
+    def free_memory(self) -> int:
+        """Half of the device's memory: SYCL does not say how much is in use."""
+        return int(self._queue.sycl_device.global_mem_size // 2)
+
+    def _load(self, signature: Signature) -> _Program:
+        def build() -> bytes:
+            from .compiler import compile_spirv
+
+            return compile_spirv(signature)
+
+        binary = cached_binary(signature, toolchain("sycl", "numba", "numba-dpex"), build)
+        name, _, spirv = binary.partition(b"\0")
+        program = dpctl.program.create_program_from_spirv(self._queue, spirv)
+        scalars = [
+            _C_TYPES[dtype] if kind == "scalar" else None for kind, dtype in signature.parameters()
+        ]
+        return _Program(program.get_sycl_kernel(name.decode()), scalars, program)
+
+    def _launch(
+        self, program: _Program, signature: Signature, count: int, values: list[Any]
+    ) -> None:
+        arguments, offsets = [ctypes.c_int64(count)], []
+        for value, scalar in zip(values, program.scalars, strict=True):
+            if scalar:
+                arguments.append(scalar(value))
+            else:
+                arguments.append(value.get_array().usm_data)
+                offsets.append(ctypes.c_int64(value.get_array()._element_offset))
+        lanes = signature.width if signature.style == "groups" else _ITEMS_PER_GROUP
+        groups = -(-count * signature.width // lanes)
+        self._queue.submit(program.kernel, arguments + offsets, [groups * lanes], [lanes]).wait()

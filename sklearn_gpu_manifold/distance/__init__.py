@@ -1,0 +1,1 @@
+"""Metrics, the rows that they measure, and the screening of many pairs on the product tile."""

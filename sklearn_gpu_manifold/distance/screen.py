@@ -1,0 +1,243 @@
+"""Screening: the product tile as a source of lower bounds on squared Euclidean distances.
+
+Rows are centred, scaled and rounded into panels. Each row's bias holds its half norm less a slack
+that covers its own rounding and its share of the product's, so the tile never overstates a
+distance, whatever precision the backend multiplies in. A *consumer* is a named tuple with two
+device methods:
+
+- `limit(row)`: the squared distance from which on the row has no use for a column;
+- `offer(row, column, bound)`: called for every column whose lower bound is under that limit.
+
+One lane makes all the calls for a row, in column order, so a consumer needs no locks and no merge.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..backend import (
+    Array,
+    Device,
+    Item,
+    Local,
+    Scalar,
+    Static,
+    Team,
+    device_function,
+    group_barrier,
+    group_share,
+    kernel,
+    team_lane,
+    team_share,
+    team_sum,
+    trailing_zeros,
+)
+from ..backend.tile import (
+    COLUMN_GRANULE,
+    SCORE_STRIDE,
+    TILE_COLUMNS,
+    Panel,
+    TileMemory,
+    product_tile,
+    store_column_value,
+    store_row_value,
+)
+
+_FRAME_SAMPLE = 31
+# A typical row's largest feature is scaled to about 2**6: far from half precision's underflow,
+# with a factor of 1,000 to spare above.
+_TYPICAL_EXPONENT = 6
+# Features beyond this are clamped, so that no sum overflows. Clamping brings rows no further
+# apart, so the bounds stay valid.
+_LARGEST_FEATURE = 2.0**15
+# Rounding moves a distance d by at most r, and (d - r)² >= (1 - share) d² - r² / share for any
+# share. These are about the best for near neighbours in 16 and in 32 bits.
+_ROUNDING_SHARE = {16: 2.0**-8, 32: 2.0**-18}
+
+
+class Frame(NamedTuple):
+    """The coordinates in which panels are stored. Both sides of a product must share one."""
+
+    origin: Array  # in the rows' own type
+    scale: float  # a power of two
+    share: float
+    unit: float  # turns a tile's score into a squared distance
+
+
+class Screen(NamedTuple):
+    """A work-group's means to screen rows against columns."""
+
+    rows: Panel
+    columns: Panel
+    unit: float
+    tile_rows: int
+    memory: TileMemory
+
+
+def choose_frame(device: Device, values: Array) -> Frame:
+    """A frame from the medians of a few rows, which an outlier cannot move."""
+    stride = -(-values.shape[0] // _FRAME_SAMPLE)
+    sample = device.download(values[::stride])
+    origin = np.sort(sample, axis=0)[len(sample) // 2]
+    reaches = np.abs(sample - origin).max(axis=1)
+    reaches = np.sort(reaches[reaches > 0])
+    typical = float(reaches[len(reaches) // 2]) if reaches.size else 1.0
+    scale = 2.0 ** min(max(_TYPICAL_EXPONENT - math.frexp(typical)[1], -50), 50)
+    share = _ROUNDING_SHARE[device.tile.value_bits]
+    return Frame(device.upload(origin), scale, share, 2 * (1 - share) / scale**2)
+
+
+def pack_rows(device: Device, frame: Frame, values: Array, order: Array | None = None) -> Panel:
+    """The rows of `values`, or those that `order` lists, as the row side of a product."""
+    return _pack(device, frame, values, order, as_columns=False)
+
+
+def pack_columns(device: Device, frame: Frame, values: Array, order: Array | None = None) -> Panel:
+    """The rows of `values`, or those that `order` lists, as the column side of a product."""
+    return _pack(device, frame, values, order, as_columns=not device.tile.one_layout)
+
+
+def make_screen(device: Device, frame: Frame, rows: Panel, columns: Panel) -> Screen:
+    """The argument for a kernel that screens. Launch it with `lanes=device.tile.lanes`."""
+    n_rows = device.tile.rows
+    memory = TileMemory(
+        positions=Local(np.int32, n_rows),
+        limits=Local(np.float32, n_rows),
+        scores=Local(np.float32, n_rows * SCORE_STRIDE),
+        hits=Local(np.int64, n_rows),
+    )
+    return Screen(rows, columns, frame.unit, Static(n_rows), memory)
+
+
+@device_function
+def offer_columns(
+    item: Item, screen: Screen, listed: Array, n_listed: int, start: int, stop: int, consumer: Any
+) -> None:
+    """Offer the columns from `start` to `stop` to the rows at the positions `listed`.
+
+    The whole group calls this, after a barrier if it has just written `listed`. It ends with one.
+    """
+    memory = screen.memory
+    for base in range(0, n_listed, screen.tile_rows):
+        n_rows = min(screen.tile_rows, n_listed - base)
+        for slot in group_share(item, 0, n_rows):
+            row = listed[base + slot]
+            memory.positions[slot] = row
+            memory.limits[slot] = _score_limit(screen, row, consumer.limit(row))
+        for first in range(start & -COLUMN_GRANULE, stop, TILE_COLUMNS):
+            count = min(TILE_COLUMNS, stop - first)
+            group_barrier(item)
+            product_tile(item, screen.rows, n_rows, screen.columns, first, count, memory)
+            group_barrier(item)
+            in_range = (-1 << max(start - first, 0)) & ~(-2 << (count - 1))
+            for slot in group_share(item, 0, n_rows):
+                hits = memory.hits[slot] & in_range
+                if hits != 0:
+                    _offer_hits(screen, slot, first, hits, consumer)
+        group_barrier(item)
+
+
+@device_function
+def bound_tile(
+    item: Item, screen: Screen, listed: Array, n_rows: int, first: int, count: int
+) -> None:
+    """Score one whole tile, for `tile_bound` to read. `first` is a multiple of the granule.
+
+    The whole group calls this. It starts and ends with a barrier.
+    """
+    group_barrier(item)
+    for slot in group_share(item, 0, n_rows):
+        screen.memory.positions[slot] = listed[slot]
+        screen.memory.limits[slot] = np.float32(np.inf)
+    group_barrier(item)
+    product_tile(item, screen.rows, n_rows, screen.columns, first, count, screen.memory)
+    group_barrier(item)
+
+
+@device_function
+def tile_bound(screen: Screen, slot: int, column: int) -> Scalar:
+    """The lower bound for one row and column of the last tile, both counted within the tile."""
+    score = screen.memory.scores[slot * SCORE_STRIDE + column]
+    half_square = score + screen.rows.bias[screen.memory.positions[slot]]
+    return max(half_square * screen.unit, np.float32(0))
+
+
+@device_function
+def _score_limit(screen: Screen, row: int, limit: Scalar) -> Scalar:
+    if limit <= 0:
+        return np.float32(-np.inf)
+    return np.float32(limit) / screen.unit - screen.rows.bias[row]
+
+
+@device_function
+def _offer_hits(screen: Screen, slot: int, first: int, hits: int, consumer: Any) -> None:
+    row = screen.memory.positions[slot]
+    limit = consumer.limit(row)
+    while hits != 0:
+        column = trailing_zeros(hits)
+        hits &= hits - 1
+        bound = tile_bound(screen, slot, column)
+        if bound < limit:
+            consumer.offer(row, first + column, bound)
+            limit = consumer.limit(row)
+    screen.memory.limits[slot] = _score_limit(screen, row, limit)
+
+
+def _pack(
+    device: Device, frame: Frame, values: Array, order: Array | None, as_columns: bool
+) -> Panel:
+    n_features = values.shape[1]
+    order = device.arange(values.shape[0]) if order is None else order
+    n_positions = (order.size // TILE_COLUMNS + 2) * TILE_COLUMNS
+    depth = -(-n_features // device.tile.depth_granule) * device.tile.depth_granule
+    panel = Panel(
+        values=device.empty(n_positions * depth * device.tile.value_bits // 32, np.float32),
+        bias=device.empty(n_positions, np.float32),
+        depth=depth,
+    )
+    arguments = (values, n_features, order, order.size, frame, panel, as_columns)
+    device.for_each_team(_pack_position, n_positions, *arguments)
+    return panel
+
+
+@kernel
+def _pack_position(
+    team: Team,
+    position: int,
+    values: Array,
+    n_features: int,
+    order: Array,
+    n_rows: int,
+    frame: Frame,
+    panel: Panel,
+    as_columns: int,
+) -> None:
+    """A team owns one position of the panel: it writes the features, their padding and the bias."""
+    n_real = n_features if position < n_rows else 0
+    first = order[position] * n_features if position < n_rows else 0
+    largest = np.float32(_LARGEST_FEATURE)
+    norm = error = np.float32(0)
+    for feature in team_share(team, 0, n_real):
+        value = np.float32((values[first + feature] - frame.origin[feature]) * frame.scale)
+        value = min(max(value, -largest), largest)
+        stored = _store(panel, as_columns, position, feature, value)
+        norm += stored * stored
+        error += (stored - value) * (stored - value)
+    for feature in team_share(team, n_real, panel.depth):
+        _store(panel, as_columns, position, feature, np.float32(0))
+    norm, error = team_sum(team, norm), team_sum(team, error)
+    if team_lane(team) == 0:
+        moved = math.sqrt(error) + math.sqrt(norm) * np.float32(2.0**-22)  # storing, and centring
+        summing = np.float32(n_features + 16) * np.float32(2.0**-22)
+        slack = np.float32(2) * moved * moved / frame.share + summing * norm
+        panel.bias[position] = (norm - slack) * np.float32(0.5)
+
+
+@device_function
+def _store(panel: Panel, as_columns: int, position: int, feature: int, value: Scalar) -> Scalar:
+    if as_columns:
+        return store_column_value(panel, position, feature, value)
+    return store_row_value(panel, position, feature, value)

@@ -1,0 +1,56 @@
+"""A pytest plugin that also compiles, for NVIDIA GPUs, every kernel that the tests run on the CPU.
+
+Use it as `pytest -p tests.cuda_compile --device cpu`. It needs numba-cuda but no GPU.
+"""
+
+import re
+
+import pytest
+
+from sklearn_gpu_manifold.backend.cache import cached_binary, toolchain
+from sklearn_gpu_manifold.backend.cpu.device import CpuDevice
+from sklearn_gpu_manifold.backend.cuda.compiler import compile_ptx
+from sklearn_gpu_manifold.backend.cuda.limits import Target
+from sklearn_gpu_manifold.backend.declarations import KERNELS
+from sklearn_gpu_manifold.backend.signature import Signature, walk
+
+CARDS = {"hopper": Target((9, 0), True), "turing": Target((7, 5), False)}
+WIDTHS = {"items": 1, "teams": 8, "groups": 32}
+compiled = set()
+
+
+def ptx_of(signature, card):
+    target = f"ptx {toolchain('cuda', 'numba-cuda')} {card}"
+    return cached_binary(signature, target, lambda: compile_ptx(signature, card).encode())
+
+
+def check(signature, card):
+    signature = Signature(signature.kernel, signature.style, WIDTHS[signature.style], signature[3])
+    ptx = ptx_of(signature, card).decode()
+    leaves = walk(signature.arguments)
+    if not any(leaf[0] == "pointer" and leaf[1] == "float64" for leaf in leaves):
+        doubles = re.findall(r".*\.f64.*", ptx)
+        assert not doubles, f"{signature.kernel.__name__} computes in float64: {doubles[:3]}"
+    compiled.add(signature.kernel)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--card", choices=CARDS, default="hopper", help="what to compile for")
+    parser.addoption("--every-kernel", action="store_true", help="fail if a kernel never ran")
+
+
+def pytest_configure(config):
+    load = CpuDevice._load
+
+    def load_and_check(self, signature):
+        check(signature, CARDS[config.getoption("card")])
+        return load(self, signature)
+
+    CpuDevice._load = load_and_check
+
+
+def pytest_sessionfinish(session):
+    own = {kernel for kernel in KERNELS if kernel.__module__.startswith("sklearn_gpu_manifold")}
+    if session.config.getoption("every_kernel") and (missed := own - compiled):
+        names = sorted(f"{kernel.__module__}.{kernel.__name__}" for kernel in missed)
+        pytest.exit(f"No test compiled these kernels: {', '.join(names)}", returncode=1)

@@ -20,7 +20,7 @@ from .backend import Device, DeviceUnavailableError, is_sycl_object, select_devi
 from .matrices import DeviceMatrix, HostMatrix, check_csr_structure, upload_matrix
 
 FORMAT_VERSION = 1
-"""The version of a pickled estimator's state. Raise it, with a migration, when the state changes."""
+"""The version of pickled state. Raise it, with a migration, when an estimator's state changes."""
 
 Cached = TypeVar("Cached")
 

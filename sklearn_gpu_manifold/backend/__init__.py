@@ -1,4 +1,4 @@
-"""One kernel source, three compilers. Everything above this package is written against these names."""
+"""One kernel source, three compilers. The layers above are written against these names."""
 
 from .declarations import Array, Item, Local, Scalar, Static, Team, device_function, kernel
 from .device import Device, DeviceUnavailableError

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from .device import Device, DeviceUnavailableError
 
 GPU_WORTHY_SIZE = 200_000
-"""`"auto"` takes a GPU from this many input values on. Below it, launches cost more than they save."""
+"""`"auto"` takes a GPU from this many input values on. Below it, launches dominate."""
 
 _REQUIRES = {
     "cuda": (
@@ -83,7 +83,7 @@ def select_device(
         device = _backend("sycl").SyclDevice(request)
     else:
         raise ValueError(
-            f"The 'device' parameter must be 'auto', 'cpu', 'gpu', 'cuda', 'cuda:<number>', a dpctl "
+            "The 'device' parameter must be 'auto', 'cpu', 'gpu', 'cuda', 'cuda:<number>', a dpctl "
             f"filter string such as 'level_zero:gpu', or a dpctl device or queue. Got {request!r}."
         )
     if needs_float64 and not device.has_float64:

@@ -92,7 +92,7 @@ _DIALECT = Dialect(
 
 
 def compile_module(signature: Signature) -> Any:
-    """The kernel as an optimised LLVM module that exports `entry`, in numba's calling convention."""
+    """The kernel as optimised LLVM that exports `entry`, in numba's calling convention."""
     template = _ENTRY % _LEADING[signature.style]
     entry = _DIALECT.entry(signature, template, atomic_add=vocabulary.atomic_add)
     parameters = [parameter_type(*parameter) for parameter in signature.parameters()]

@@ -9,8 +9,7 @@ from unittest import mock
 
 import numpy as np
 
-if not hasattr(np, "row_stack"):  # numba-cuda 0.30 imports this name, which NumPy 2.5 removed
-    np.vstack = np.vstack  # type: ignore[attr-defined, unused-ignore]
+vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 needs it; NumPy 2.5 removed it
 
 from cuda.core import Program, ProgramOptions
 from numba import cuda, types

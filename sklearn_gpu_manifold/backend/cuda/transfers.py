@@ -18,7 +18,7 @@ STAGED_BYTES = 2**22
 """Below this size a plain copy is quicker than waking the threads."""
 
 _CHUNK_BYTES = 2**22  # small enough to stay in the host's cache between its two copies
-_MOST_THREADS = 12  # more cannot help: this many fill the bus
+_MOST_THREADS = 8  # this many fill the bus
 _lock = threading.Lock()
 
 
@@ -46,7 +46,7 @@ def _receive(stage: _Stage, host: NDArray[np.uint8], memory: Any) -> None:
 
 def _in_chunks(move: Callable[..., None], host: NDArray[Any], array: Any, n_threads: int) -> None:
     flat = host.reshape(-1).view(np.uint8)
-    n_threads = min(n_threads, _MOST_THREADS)
+    n_threads = min(n_threads, _MOST_THREADS, flat.size // _CHUNK_BYTES + 1)
     chunk = min(_CHUNK_BYTES, -(-flat.size // n_threads))
     starts = iter(range(0, flat.size, chunk))
 

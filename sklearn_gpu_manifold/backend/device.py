@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from .declarations import Array
+from .fourier import Convolution
 from .signature import Signature, Style, flatten
 from .tile import TileShape
 
@@ -127,6 +128,10 @@ class Device(ABC):
     @abstractmethod
     def download(self, array: Array) -> NDArray[Any]:
         """A device array on the host, once the work before it is done. It may share memory."""
+
+    @abstractmethod
+    def convolution(self, rows: int, columns: int) -> Convolution:
+        """The buffers and plans for convolving grids of this shape."""
 
     @abstractmethod
     def free_memory(self) -> int:

@@ -17,6 +17,7 @@ from threadpoolctl import ThreadpoolController
 from ..cache import cached_binary, toolchain
 from ..declarations import Array
 from ..device import Device, Shape
+from ..fourier import Convolution
 from ..signature import Signature
 from ..threads import thread_count, thread_pool
 from ..tile import TileShape
@@ -77,6 +78,11 @@ class CpuDevice(Device):
 
     def download(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
+
+    def convolution(self, rows: int, columns: int) -> Convolution:
+        from .fourier import CpuConvolution
+
+        return CpuConvolution(rows, columns, self.concurrency)
 
     def free_memory(self) -> int:
         return int(psutil.virtual_memory().available)

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from ..cache import cached_binary, toolchain
 from ..declarations import Array
 from ..device import Device, DeviceUnavailableError
+from ..fourier import Convolution
 from ..signature import Signature
 from ..threads import thread_count
 from ..tile import PORTABLE_TILE
@@ -93,6 +94,11 @@ class CudaDevice(Device):
         if array.nbytes >= STAGED_BYTES:
             return staged_download(cupy.ascontiguousarray(array), self._n_threads)
         return np.asarray(array.get())
+
+    def convolution(self, rows: int, columns: int) -> Convolution:
+        from .fourier import CudaConvolution
+
+        return CudaConvolution(rows, columns)
 
     def free_memory(self) -> int:
         pooled = cupy.get_default_memory_pool().free_bytes()

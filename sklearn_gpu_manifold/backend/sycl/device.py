@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ..cache import cached_binary, toolchain
 from ..declarations import Array
 from ..device import Device, DeviceUnavailableError
+from ..fourier import Convolution
 from ..signature import Signature
 from ..tile import PORTABLE_TILE
 from .runtime import dpctl, dpnp
@@ -72,6 +73,11 @@ class SyclDevice(Device):
 
     def download(self, array: Array) -> NDArray[Any]:
         return np.asarray(dpnp.asnumpy(array))
+
+    def convolution(self, rows: int, columns: int) -> Convolution:
+        from .fourier import SyclConvolution
+
+        return SyclConvolution(rows, columns, self)
 
     def free_memory(self) -> int:
         """Half of the device's memory: SYCL does not say how much is in use."""

@@ -1,0 +1,29 @@
+"""Each backend's convolution equals the direct sum."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.signal import convolve2d
+
+
+def folded(side):
+    return np.minimum(np.arange(2 * side), np.arange(2 * side, 0, -1))
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(12, 12), (25, 18), (4, 45)])
+def test_convolution(device, rows, columns):
+    rng = np.random.default_rng(0)
+    taps = rng.random((rows + 1, columns + 1), np.float32)[np.ix_(folded(rows), folded(columns))]
+    gains = [rng.random(side + 1, np.float32)[folded(side)] for side in (rows, columns)]
+    convolution = device.convolution(rows, columns)
+    convolution.set_filter(*map(device.upload, [taps, *gains]))
+    sharpened = np.fft.fftshift(np.fft.ifft2(np.fft.fft2(taps) * np.outer(*gains)).real)
+
+    results = []
+    step = device.record(lambda: results.append(convolution.run()))
+    for grid in rng.standard_normal((2, rows, columns), np.float32):
+        convolution.signal[:rows, :columns] = device.upload(grid)
+        step()
+        result = device.download(results[-1]).reshape(-1, convolution.pitch)[:rows, :columns]
+        expected = convolve2d(grid, sharpened)[rows : 2 * rows, columns : 2 * columns]
+        assert_allclose(result, expected, atol=1e-4)

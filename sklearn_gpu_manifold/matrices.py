@@ -73,14 +73,19 @@ def upload_matrix(device: Device, matrix: HostMatrix) -> DeviceMatrix:
     return DeviceMatrix(matrix, values, largest_magnitude(device, values))
 
 
-def check_csr_structure(matrix: Any) -> None:
-    """Raise `ValueError` unless every row pointer and column index is in range."""
+def check_row_pointers(matrix: Any) -> None:
+    """Raise `ValueError` unless every row pointer is in range."""
     indptr, indices = matrix.indptr, matrix.indices
     if len(indptr) != matrix.shape[0] + 1 or indptr[0] != 0 or (indptr[1:] < indptr[:-1]).any():
         raise ValueError("The sparse matrix is malformed: indptr must rise from 0, one step a row.")
     if indptr[-1] > min(len(indices), len(matrix.data)):
         raise ValueError("The sparse matrix is malformed: indptr points past indices or data.")
-    used = indices[: indptr[-1]]
+
+
+def check_csr_structure(matrix: Any) -> None:
+    """Raise `ValueError` unless every row pointer and column index is in range."""
+    check_row_pointers(matrix)
+    used = matrix.indices[: matrix.indptr[-1]]
     if used.size and not 0 <= used.min() <= used.max() < matrix.shape[1]:
         raise ValueError("The sparse matrix is malformed: a column index is out of range.")
 

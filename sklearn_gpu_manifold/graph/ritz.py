@@ -1,0 +1,167 @@
+"""The Rayleigh-Ritz step: per component, the smoothest mixtures of a block of vectors."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..backend import (
+    Array,
+    Device,
+    Team,
+    advance,
+    kernel,
+    select_device,
+    team_lane,
+    team_share,
+    team_sum,
+)
+from ..matrices import Csr
+from .components import Components
+from .products import product
+
+# Rows that are summed in float32. The host adds these sums up in float64.
+_CHUNK_ROWS = 512
+# A direction of the block with less than this share of the largest's variance is rounding noise.
+_LEAST_VARIANCE = 1e-6
+_ABOVE_ANY_EIGENVALUE = 4.0
+_blas_lock = threading.RLock()
+
+
+class Parts(NamedTuple):
+    """The components that are large enough to solve, cut into chunks of rows."""
+
+    of_row: Array  # the number of parts, for a row of a smaller component
+    order: Array  # the rows, part by part
+    chunk_bounds: Array  # places in `order`
+    sizes: NDArray[np.int64]
+    first_chunks: NDArray[np.int64]
+
+
+class Ritz(NamedTuple):
+    """How good each part's vectors are."""
+
+    largest: NDArray[np.float64]  # the largest eigenvalue in the block
+    residuals: NDArray[np.float64]  # per vector
+
+
+@contextlib.contextmanager
+def serial_blas() -> Iterator[None]:
+    """Run the host's linear algebra on one thread, since its rounding follows the thread count."""
+    with _blas_lock, select_device("cpu", 1).activate():
+        yield
+
+
+def split_into_parts(device: Device, components: Components, least_size: int) -> Parts:
+    """Number the components of at least `least_size` vertices, and group their rows."""
+    n_rows = components.labels.size
+    if components.n_components == 1 and n_rows >= least_size:
+        sizes, of_row, order = np.array([n_rows]), components.labels, device.arange(n_rows)
+    else:
+        sizes = np.bincount(device.download(components.labels))
+        is_solved = sizes >= least_size
+        numbers = np.where(is_solved, np.cumsum(is_solved) - 1, is_solved.sum())
+        sizes, of_row = sizes[is_solved], device.upload(np.int32(numbers))[components.labels]
+        order = device.argsort(of_row)
+    n_chunks = -(-sizes // _CHUNK_ROWS)
+    first_chunks = np.cumsum(n_chunks) - n_chunks
+    origins = np.repeat(np.cumsum(sizes) - sizes - first_chunks * _CHUNK_ROWS, n_chunks)
+    bounds = np.append(origins + np.arange(origins.size) * _CHUNK_ROWS, sizes.sum())
+    return Parts(of_row, order, device.upload(bounds), sizes, first_chunks)
+
+
+def rayleigh_ritz(
+    device: Device, graph: Csr, degrees: Array, parts: Parts, block: Array, spare: Array
+) -> Ritz:
+    """Replace `block` by each part's Ritz vectors, smoothest first. `spare` is overwritten."""
+    width, n_chunks = block.shape[1], parts.chunk_bounds.size - 1
+    sums = device.empty((n_chunks, width, width, 5), np.float32)
+    arguments = parts.order, parts.chunk_bounds, degrees, block, product(device, graph, block)
+    device.for_each_team(_sum_pair, n_chunks * width**2, *arguments, width, sums, width=32)
+    totals = np.add.reduceat(device.download(sums), parts.first_chunks, dtype=np.float64)
+    with serial_blas():
+        maps, ritz = _solve(totals / totals[:, :1, :1, 4:])
+    spare[:] = block
+    device.for_each(_mix_row, len(block), parts.of_row, device.upload(maps), width, spare, block)
+    return ritz
+
+
+def _solve(moments: NDArray[Any]) -> tuple[NDArray[np.float32], Ritz]:
+    """From each part's mean products, the affine map to its Ritz vectors."""
+    mass, stiffness, roughness = (moments[..., kind] for kind in range(3))
+    means, width = moments[:, :, 0, 3], moments.shape[1]
+    basis, is_alive = _whitening(mass - means[:, :, None] * means[:, None, :], mass)
+    reduced = basis.swapaxes(1, 2) @ stiffness @ basis
+    reduced += np.eye(width) * (_ABOVE_ANY_EIGENVALUE * ~is_alive[:, None])
+    values, vectors = np.linalg.eigh(reduced + reduced.swapaxes(1, 2))
+    values = np.where(values < 1.5 * _ABOVE_ANY_EIGENVALUE, values / 2, 0)
+    mixtures = basis @ vectors
+    squares = (mixtures * (roughness @ mixtures)).sum(axis=1) - values**2
+    maps = np.zeros((len(moments) + 1, width + 1, width), np.float32)
+    maps[:-1, :width], maps[:-1, width], maps[-1, :width] = mixtures, means, np.eye(width)
+    return maps, Ritz(values.max(axis=1), np.sqrt(np.maximum(squares, 0)))
+
+
+def _whitening(
+    covariance: NDArray[Any], mass: NDArray[Any]
+) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """Mixtures of unit variance that are uncorrelated; zero for directions that are lost."""
+    lengths = np.sqrt(np.diagonal(mass, axis1=1, axis2=2))[:, :, None] + 1e-30
+    variances, axes = np.linalg.eigh(covariance / lengths / lengths.swapaxes(1, 2))
+    is_alive = variances > _LEAST_VARIANCE * np.maximum(variances[:, -1:], 1)
+    scales = is_alive / np.sqrt(np.where(is_alive, variances, 1))
+    return axes / lengths * scales[:, None, :], is_alive
+
+
+@kernel
+def _sum_pair(
+    team: Team,
+    task: int,
+    order: Array,
+    bounds: Array,
+    degrees: Array,
+    block: Array,
+    neighbor_sums: Array,
+    width: int,
+    sums: Array,
+) -> None:
+    """A team owns a chunk and two columns x and y of the block.
+
+    With L the Laplacian, it writes the degree-weighted sums of xy, x Ly, Lx Ly, x and 1.
+    """
+    chunk, first, second = task // (width * width), task // width % width, task % width
+    mass = stiffness = roughness = total = volume = np.float32(0)
+    for place in team_share(team, bounds[chunk], bounds[chunk + 1]):
+        degree, at = degrees[order[place]], order[place] * width
+        x, y = block[at + first], block[at + second]
+        rough_y = degree * y - neighbor_sums[at + second]
+        mass += degree * x * y
+        stiffness += x * rough_y
+        roughness += (x - neighbor_sums[at + first] / degree) * rough_y
+        total += degree * x
+        volume += degree
+    mass, stiffness = team_sum(team, mass), team_sum(team, stiffness)
+    roughness, total = team_sum(team, roughness), team_sum(team, total)
+    volume = team_sum(team, volume)
+    if team_lane(team) == 0:
+        own = advance(sums, 5 * task)
+        own[0], own[1], own[2], own[3], own[4] = mass, stiffness, roughness, total, volume
+
+
+@kernel
+def _mix_row(
+    row: int, part_of_row: Array, maps: Array, width: int, block: Array, mixed: Array
+) -> None:
+    """An item owns a row. Its part's map is a square matrix, and then the means to subtract."""
+    mixture = advance(maps, part_of_row[row] * (width + 1) * width)
+    for column in range(width):
+        total = np.float32(0)
+        for source in range(width):
+            centered = block[row * width + source] - mixture[width * width + source]
+            total += centered * mixture[source * width + column]
+        mixed[row * width + column] = total

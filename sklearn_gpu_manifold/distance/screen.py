@@ -26,6 +26,7 @@ from ..backend import (
     Scalar,
     Static,
     Team,
+    advance,
     device_function,
     group_barrier,
     group_share,
@@ -102,14 +103,18 @@ def pack_columns(device: Device, frame: Frame, values: Array, order: Array | Non
 
 def make_screen(device: Device, frame: Frame, rows: Panel, columns: Panel) -> Screen:
     """The argument for a kernel that screens. Launch it with `lanes=device.tile.lanes`."""
+    return Screen(rows, columns, frame.unit, Static(device.tile.rows), tile_memory(device))
+
+
+def tile_memory(device: Device) -> TileMemory:
+    """The local memory of one tile, as a kernel's argument."""
     n_rows = device.tile.rows
-    memory = TileMemory(
+    return TileMemory(
         positions=Local(np.int32, n_rows),
         limits=Local(np.float32, n_rows),
         scores=Local(np.float32, n_rows * SCORE_STRIDE),
         hits=Local(np.int64, n_rows),
     )
-    return Screen(rows, columns, frame.unit, Static(n_rows), memory)
 
 
 @device_function
@@ -218,20 +223,28 @@ def _pack_position(
     """A team owns one position of the panel: it writes the features, their padding and the bias."""
     n_real = n_features if position < n_rows else 0
     first = order[position] * n_features if position < n_rows else 0
+    pack_position(team, panel, as_columns, position, frame, advance(values, first), n_real)
+    for feature in team_share(team, n_real, panel.depth):
+        _store(panel, as_columns, position, feature, np.float32(0))
+
+
+@device_function
+def pack_position(
+    team: Team, panel: Panel, as_columns: int, position: int, frame: Frame, row: Array, size: int
+) -> None:
+    """Write the `size` features of `row`, and its bias, into a panel whose padding is zero."""
     largest = np.float32(_LARGEST_FEATURE)
     norm = error = np.float32(0)
-    for feature in team_share(team, 0, n_real):
-        value = np.float32((values[first + feature] - frame.origin[feature]) * frame.scale)
+    for feature in team_share(team, 0, size):
+        value = np.float32((row[feature] - frame.origin[feature]) * frame.scale)
         value = min(max(value, -largest), largest)
         stored = _store(panel, as_columns, position, feature, value)
         norm += stored * stored
         error += (stored - value) * (stored - value)
-    for feature in team_share(team, n_real, panel.depth):
-        _store(panel, as_columns, position, feature, np.float32(0))
     norm, error = team_sum(team, norm), team_sum(team, error)
     if team_lane(team) == 0:
         moved = math.sqrt(error) + math.sqrt(norm) * np.float32(2.0**-22)  # storing, and centring
-        summing = np.float32(n_features + 16) * np.float32(2.0**-22)
+        summing = np.float32(size + 16) * np.float32(2.0**-22)
         slack = np.float32(2) * moved * moved / frame.share + summing * norm
         panel.bias[position] = (norm - slack) * np.float32(0.5)
 

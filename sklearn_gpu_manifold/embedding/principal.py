@@ -167,7 +167,8 @@ def _leading_axes(
 ) -> tuple[NDArray[Any], float]:
     """Up to `n_axes` unit axes, each with its largest element positive, and the first's scatter."""
     width = min(padded_to_quads(n_axes + _GUARD_AXES), sample.n_features)
-    image, before = generator.random((sample.n_features, width)) - 0.5, 0.0
+    image = generator.random((sample.n_features, width)) - 0.5
+    before = np.zeros(min(n_axes, width))
     for _ in range(_MOST_ROUNDS):
         basis = np.linalg.qr(image)[0]
         image = sample.scatter_times(basis)

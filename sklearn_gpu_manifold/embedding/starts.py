@@ -37,21 +37,23 @@ def spectral_start(
     """
     graph = graph._replace(data=graph.data.astype(np.float32, copy=False))
     components = connected_components(device, graph)
-    is_connected = components.n_components == 1
-    guide = None
-    if data is not None and (not is_connected or needs_guess(graph)):
-        guide = pca_start(device, data, n_components, seed)
-    layout = smoothest_eigenvectors(device, graph, components, n_components, seed, guide)
-    if is_connected:
-        return layout
+    is_guessed = data is not None and needs_guess(graph)
+    if components.n_components == 1:
+        guess = pca_start(device, data, n_components, seed) if data and is_guessed else None
+        return smoothest_eigenvectors(device, graph, components, n_components, seed, guess)
     labels = device.download(components.labels)
-    if guide is None:
-        centers, radii = _on_a_spiral(np.bincount(labels), n_components)
+    if data is None:
+        frames = _on_a_spiral(np.bincount(labels), n_components)
     else:
-        centers, radii = _as_in_guide(labels, device.download(guide))
-    frames = device.upload(np.column_stack([centers, radii]).astype(np.float32))
-    frames = frames[components.labels]
-    return (frames[:, :-1] + frames[:, -1:] * layout).copy()
+        guide = pca_start(device, data, n_components, seed)
+        frames = _as_in_guide(labels, device.download(guide))
+    of_rows = device.upload(np.column_stack(frames).astype(np.float32))[components.labels]
+    centers, radii = of_rows[:, :-1], of_rows[:, -1:]
+    guess = (guide - centers) / radii if is_guessed else None
+    layout = smoothest_eigenvectors(device, graph, components, n_components, seed, guess)
+    layout *= radii
+    layout += centers
+    return layout
 
 
 def _as_in_guide(labels: NDArray[Any], guide: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:

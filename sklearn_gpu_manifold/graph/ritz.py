@@ -66,7 +66,7 @@ def split_into_parts(device: Device, components: Components, least_size: int) ->
         sizes = np.bincount(device.download(components.labels))
         is_solved = sizes >= least_size
         numbers = np.where(is_solved, np.cumsum(is_solved) - 1, is_solved.sum())
-        sizes, of_row = sizes[is_solved], device.upload(np.int32(numbers))[components.labels]
+        sizes, of_row = sizes[is_solved], device.upload(numbers.astype(np.int32))[components.labels]
         order = device.argsort(of_row)
     n_chunks = -(-sizes // _CHUNK_ROWS)
     first_chunks = np.cumsum(n_chunks) - n_chunks

@@ -35,7 +35,7 @@ _GUARD_VECTORS = 2
 _EDGE_VISITS, _FEWEST_STEPS, _MOST_STEPS = 2e8, 64, 1024
 _MOST_ROUNDS = 8
 # A residual under this share of the block's largest eigenvalue no longer shows in a picture.
-_TOLERANCE = 0.1
+_TOLERANCE = 0.15
 # The natural logarithm of a round's amplification. More would outrun float32 inner products.
 _GROWTH = 6.0
 # The first round damps eigenvalues from here on. Neighbour graphs have several below.
@@ -72,7 +72,8 @@ def smoothest_eigenvectors(
 
     `graph` is symmetric, with positive float32 weights. Weighted by degree, the vectors have mean
     0 and variance 1 on each component. A component with too few vertices gets noise. Where the
-    budget runs out, the result is the smoothest mixture of filtered noise and filtered `guess`.
+    budget runs out, the result is the smoothest mixture of filtered noise and filtered `guess`,
+    which is about standardised on each component.
     """
     size, width = graph.n_rows, padded_to_quads(n_vectors + _GUARD_VECTORS)
     parts = split_into_parts(device, components, least_size=n_vectors + 1)
@@ -83,7 +84,7 @@ def smoothest_eigenvectors(
     if guess is not None:  # noise stays in it, so that the columns are independent
         block[:, :n_vectors] = guess + block[:, :n_vectors] * np.float32(0.01)
     degrees = segment_sum(device, graph.indptr, graph.data)
-    plan = device.empty((parts.sizes.size + 1, 2), np.float32)
+    plan = device.zeros((parts.sizes.size + 1, 2), np.float32)
     chebyshev = _Filter(plan, device.empty(size, np.int32))
 
     def two_steps() -> None:
@@ -92,13 +93,13 @@ def smoothest_eigenvectors(
             device.for_each_team(_filter_row, size, *arguments, width=ROW_LANES)
 
     repeat, steps_left = device.record(two_steps), step_budget(graph)
-    cutoffs, orders = _first_filters(parts, width)
+    cutoffs, orders = _first_filters(parts, width, is_noise=guess is None)
     for _ in range(_MOST_ROUNDS):
-        plan[:] = device.upload(np.float32([np.r_[cutoffs, 0], np.r_[orders, 0]]).T)
+        plan[:-1] = device.upload(np.column_stack([cutoffs, orders]).astype(np.float32))
         chebyshev.steps_done[:] = 0
         for _ in range(orders.max() // 2):
             repeat()
-        steps_left -= orders.max()
+        steps_left -= int(orders.max())
         ritz = rayleigh_ritz(device, graph, degrees, parts, block, spare)
         cutoffs, orders = _next_filters(ritz, n_vectors, steps_left)
         if not orders.any():
@@ -114,12 +115,15 @@ def _even(orders: NDArray[Any]) -> NDArray[np.int64]:
     return np.maximum(orders // 2, 1).astype(np.int64) * 2
 
 
-def _first_filters(parts: Parts, width: int) -> tuple[NDArray[Any], NDArray[np.int64]]:
-    """Noise holds `1 / sqrt(size)` of each eigenvector, so this round may amplify that much more.
+def _first_filters(
+    parts: Parts, width: int, is_noise: bool
+) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """Noise holds `1 / sqrt(size)` of each eigenvector, so it may be amplified that much more.
 
     A part of few vertices has large eigenvalues, and is measured before it is filtered.
     """
-    orders = _even((_GROWTH - 1 + np.log(parts.sizes) / 2) / _growth_per_step(_FIRST_CUTOFF))
+    growth = _GROWTH - 1 + is_noise * np.log(parts.sizes) / 2
+    orders = _even(growth / _growth_per_step(_FIRST_CUTOFF))
     return np.full(orders.size, _FIRST_CUTOFF), np.where(parts.sizes > 16 * width, orders, 0)
 
 

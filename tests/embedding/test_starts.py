@@ -111,6 +111,14 @@ def test_a_short_budget_falls_back_on_the_principal_axes(device, monkeypatch):
     assert abs(np.corrcoef(layout.T, X.T)[[0, 1], [2, 3]]).min() > 0.95
 
 
+def test_a_guess_loses_no_direction_of_a_tight_component(device, monkeypatch):
+    monkeypatch.setattr(spectral, "_EDGE_VISITS", 1)
+    X, labels = make_blobs(600, 9, center_box=(-1e4, 1e4), random_state=0)
+    graph = neighbor_graph(X)
+    own, layout = graph[labels == 0][:, labels == 0], eigenmap(device, graph, X, 6)
+    assert_allclose(roughness(own, layout[labels == 0]), eigenvalues(own, 6), rtol=0.15)
+
+
 @pytest.mark.parametrize("size", [1, 2, 3, 4, 6, 9, 40])
 @pytest.mark.parametrize("shape", ["path", "star", "complete"])
 def test_tiny_graphs(device, size, shape):

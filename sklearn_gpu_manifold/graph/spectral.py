@@ -35,7 +35,7 @@ _GUARD_VECTORS = 2
 _EDGE_VISITS, _FEWEST_STEPS, _MOST_STEPS = 2e8, 64, 1024
 _MOST_ROUNDS = 8
 # A residual under this share of the block's largest eigenvalue no longer shows in a picture.
-_TOLERANCE = 0.15
+_TOLERANCE, _LARGEST_RESIDUAL = 0.15, 0.03
 # The natural logarithm of a round's amplification. More would outrun float32 inner products.
 _GROWTH = 6.0
 # The first round damps eigenvalues from here on. Neighbour graphs have several below.
@@ -132,7 +132,8 @@ def _next_filters(
 ) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """Damp all that is rougher than the block, or as much as the remaining steps can damp."""
     largest = np.clip(ritz.largest, 1e-9, _LARGEST_CUTOFF)
-    is_open = (ritz.residuals[:, :n_vectors] > _TOLERANCE * largest[:, None]).any(axis=1)
+    allowed = np.minimum(_TOLERANCE * largest, _LARGEST_RESIDUAL)
+    is_open = ritz.residuals[:, :n_vectors].max(axis=1) > allowed
     orders = _even(np.minimum(_GROWTH / _growth_per_step(largest), steps_left))
     reachable = 2 * np.tanh(_GROWTH / orders / 2) ** 2  # the inverse of the growth per step
     return np.minimum(reachable, _LARGEST_CUTOFF), np.where(is_open & (steps_left > 8), orders, 0)

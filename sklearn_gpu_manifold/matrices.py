@@ -12,6 +12,7 @@ from .backend import (
     Array,
     Device,
     Team,
+    as_element,
     atomic_max,
     float_bits,
     kernel,
@@ -113,18 +114,21 @@ def largest_magnitude(device: Device, values: Array) -> float:
     """The largest absolute value in a float array, or NaN if it holds one."""
     bits = device.zeros(1, f"int{8 * values.dtype.itemsize}")
     n_teams = -(-values.size // _VALUES_PER_TEAM)
-    device.for_each_team(_largest_bits, n_teams, values, values.size, bits, width=32)
+    unsigned = np.iinfo(bits.dtype).max
+    device.for_each_team(_largest_bits, n_teams, values, values.size, unsigned, bits, width=32)
     found: NDArray[Any] = device.download(bits).view(values.dtype)
     return float(found[0])
 
 
 @kernel
-def _largest_bits(team: Team, block: int, values: Array, size: int, largest: Array) -> None:
+def _largest_bits(
+    team: Team, block: int, values: Array, size: int, unsigned: int, largest: Array
+) -> None:
     """A team owns a block of values. As integers, NaN's bits are above infinity's."""
     start = block * _VALUES_PER_TEAM
-    bits = float_bits(abs(values[start]))
+    bits = as_element(largest, 0)
     for index in team_share(team, start, min(start + _VALUES_PER_TEAM, size)):
-        bits = max(bits, float_bits(abs(values[index])))
+        bits = max(bits, as_element(largest, float_bits(values[index]) & unsigned))
     bits = team_max(team, bits)
     if team_lane(team) == 0:
         atomic_max(largest, 0, bits)

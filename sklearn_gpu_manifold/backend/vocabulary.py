@@ -98,8 +98,11 @@ def atomic_max(array: Array, index: int, value: Scalar) -> Scalar:
 
 
 @device_function
-def private_array(size: int, dtype: type[np.generic]) -> Array:
-    """Uninitialised memory of one work-item. `size` is a literal or a module's constant."""
+def private_array(size: int, dtype: type[np.generic] | Array) -> Array:
+    """Uninitialised memory of one work-item, of a NumPy type or of another array's.
+
+    `size` is a literal or a module's constant.
+    """
     raise NotImplementedError
 
 

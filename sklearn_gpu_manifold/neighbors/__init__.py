@@ -1,0 +1,7 @@
+"""Nearest-neighbour search, exact and approximate, for every metric and for sparse rows."""
+
+from .heap import Neighbors
+from .index import Index
+from .search import METRIC_CONSTRAINT, SEARCH_CONSTRAINT, NeighborSearch
+
+__all__ = ["METRIC_CONSTRAINT", "SEARCH_CONSTRAINT", "Index", "NeighborSearch", "Neighbors"]

@@ -1,0 +1,218 @@
+"""The index for sparse rows: for each feature, the list of rows that store it.
+
+A query meets the rows that share a feature with it through those lists. Its distance to any other
+row rises with one number of that row: its distance from zero or, if centred, its background.
+Rows are ordered by that number, so the query walks them from one end and stops at its limit.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from ..backend import (
+    Array,
+    Item,
+    Scalar,
+    Team,
+    advance,
+    as_element,
+    device_function,
+    group_id,
+    kernel,
+    local_range,
+    team_barrier,
+    team_lane,
+    team_min,
+    team_share,
+)
+from ..distance.rows import SparseRows
+from ..distance.space import Space
+from ..matrices import Csr, DeviceMatrix, upload_csr
+from .index import Index, offer_distance
+
+_QUERIES_PER_GROUP = 256  # in one launch, so that an interrupt is heard
+_SCRATCH_SHARE = 0.1  # of the free memory, at most
+_NO_LANE = 64
+
+
+class SparseQueries(NamedTuple):
+    rows: SparseRows
+    floors: Array  # each row's squared norm less its rounding slack; -inf for other metrics
+    order: Array
+
+
+class Scratch(NamedTuple):
+    """For each work-group and column, the dot product so far and the last query that met it."""
+
+    products: Array
+    stamps: Array
+    n_groups: int
+
+
+class InvertedIndex(Index[SparseQueries]):
+    """For sparse rows under any metric that runs on the device."""
+
+    def __init__(self, space: Space, data: DeviceMatrix) -> None:
+        self.device, self.conversion, self.dtype = space.device, space.conversion, space.dtype
+        self._space = space
+        matrix, background = space.sparse(data)
+        order = np.argsort(self._walk_keys(matrix, background), kind="stable").astype(np.int32)
+        matrix, background = matrix[order], background[order]
+        self.fitted = self._queries(matrix, background, order)
+        self._lists = upload_csr(self.device, self._above(matrix, background).T.tocsr())
+
+    def place(self, data: DeviceMatrix) -> SparseQueries:
+        return self._queries(*self._space.sparse(data), np.arange(data.shape[0], dtype=np.int32))
+
+    def _scan(self, consumer: Any, positions: Array, queries: SparseQueries) -> None:
+        device, n_columns = self.device, self.order.size
+        affordable = int(_SCRATCH_SHARE * device.free_memory()) // (12 * n_columns)
+        n_groups = max(min(4 * device.concurrency, positions.size, affordable), 1)
+        shape = (n_groups, n_columns)
+        scratch = Scratch(
+            device.zeros(shape, self.dtype), device.full(shape, -1, np.int32), n_groups
+        )
+        for start in range(0, positions.size, n_groups * _QUERIES_PER_GROUP):
+            batch = positions[start : start + n_groups * _QUERIES_PER_GROUP]
+            device.for_each_group(
+                _search,
+                n_groups,
+                *(batch, batch.size, queries, self.fitted, self._lists, scratch),
+                *(self.conversion.farthest, consumer),
+                lanes=device.max_team,
+            )
+
+    def _rows(self, matrix: Any, background: NDArray[Any]) -> SparseRows:
+        uploaded = upload_csr(self.device, matrix), self.device.upload(background)
+        return SparseRows(*uploaded, self._space.n_features, self._space.measure)
+
+    def _walk_keys(self, matrix: Any, background: NDArray[Any]) -> NDArray[Any]:
+        if background.any():
+            return background
+        zero = sparse.csr_matrix((1, matrix.shape[1]), dtype=self.dtype)
+        rows, keys = self._rows(matrix, background), self.device.empty(len(background), self.dtype)
+        self.device.for_each(_from_zero, keys.size, rows, self._rows(zero, background[:1]), keys)
+        return self.device.download(keys)
+
+    def _queries(self, matrix: Any, background: NDArray[Any], order: NDArray[Any]) -> SparseQueries:
+        floors = np.full(len(order), -np.inf)
+        if self._space.metric.is_euclidean:
+            squares = np.ravel(self._above(matrix, background).astype(float).power(2).sum(axis=1))
+            slack = (np.diff(matrix.indptr) + 8) * 4 * np.finfo(self.dtype).eps
+            floors = squares * (1 - slack) - self._space.n_features * background.astype(float) ** 2
+        uploaded = self.device.upload(floors.astype(self.dtype)), self.device.upload(order)
+        return SparseQueries(self._rows(matrix, background), *uploaded)
+
+    @staticmethod
+    def _above(matrix: Any, background: NDArray[Any]) -> Any:
+        """The stored values less the background. A centred row's sum to -features x background."""
+        data = matrix.data[: matrix.nnz] - np.repeat(background, np.diff(matrix.indptr))
+        return sparse.csr_matrix((data, matrix.indices[: matrix.nnz], matrix.indptr), matrix.shape)
+
+
+@kernel
+def _from_zero(row: int, rows: SparseRows, zero: SparseRows, distances: Array) -> None:
+    """An item writes one row's distance from the zero row."""
+    distances[row] = rows.reduced_distance(row, zero, 0)
+
+
+@device_function
+def _add_products(team: Team, queries: SparseRows, row: int, lists: Csr, products: Array) -> None:
+    for entry in range(queries.matrix.indptr[row], queries.matrix.indptr[row + 1]):
+        feature = queries.matrix.indices[entry]
+        value = queries.matrix.data[entry] - queries.background[row]
+        for place in team_share(team, lists.indptr[feature], lists.indptr[feature + 1]):
+            products[lists.indices[place]] += value * lists.data[place]
+        team_barrier(team)
+
+
+@device_function
+def _offer_in_turn(
+    team: Team, consumer: Any, row: int, column: int, distance: Scalar, farthest: Scalar
+) -> None:
+    """The lanes that hold a column, which is then not negative, offer it one after another."""
+    turn = team_min(team, team_lane(team) if column >= 0 else _NO_LANE)
+    while turn != _NO_LANE:
+        if turn == team_lane(team):
+            offer_distance(consumer, row, column, distance, farthest)
+            column = -1
+        team_barrier(team)
+        turn = team_min(team, team_lane(team) if column >= 0 else _NO_LANE)
+
+
+@device_function
+def _offer_met(
+    team: Team,
+    queries: SparseQueries,
+    row: int,
+    fitted: SparseQueries,
+    lists: Csr,
+    scratch: Scratch,
+    farthest: Scalar,
+    consumer: Any,
+) -> None:
+    """Offer each column that shares a feature with the row, once, and clear its product."""
+    matrix, zero = queries.rows.matrix, as_element(scratch.products, 0)
+    floor = queries.floors[row]
+    tilt = np.float32(2 * queries.rows.n_features) * queries.rows.background[row]
+    for entry in range(matrix.indptr[row], matrix.indptr[row + 1]):
+        stop = lists.indptr[matrix.indices[entry] + 1]
+        for base in range(lists.indptr[matrix.indices[entry]], stop, team):
+            candidate, distance, place = -1, zero, base + team_lane(team)
+            if place < stop and scratch.stamps[lists.indices[place]] != row:
+                column = lists.indices[place]
+                bound = floor + fitted.floors[column] - np.float32(2) * scratch.products[column]
+                if tilt != 0:
+                    bound += tilt * fitted.rows.background[column]
+                scratch.stamps[column], scratch.products[column] = row, zero
+                limit = consumer.limit(row)
+                if max(bound, zero) < limit and consumer.wants(row, column, column + 1):
+                    distance = queries.rows.reduced_distance(row, fitted.rows, column)
+                    candidate = column if distance < limit or limit > farthest else -1
+            _offer_in_turn(team, consumer, row, candidate, distance, farthest)
+        team_barrier(team)
+
+
+@device_function
+def _offer_unmet(
+    queries: SparseRows, row: int, rows: SparseRows, stamps: Array, farthest: Scalar, consumer: Any
+) -> None:
+    """Walk the other columns, nearest first. Rounding can only disorder ties."""
+    n_columns = rows.matrix.n_rows
+    for step in range(n_columns):
+        column = n_columns - 1 - step if queries.background[row] < 0 else step
+        if stamps[column] != row and consumer.wants(row, column, column + 1):
+            distance = queries.reduced_distance(row, rows, column)
+            if distance >= consumer.limit(row):
+                return
+            offer_distance(consumer, row, column, distance, farthest)
+
+
+@kernel
+def _search(
+    item: Item,
+    positions: Array,
+    n_positions: int,
+    queries: SparseQueries,
+    fitted: SparseQueries,
+    lists: Csr,
+    scratch: Scratch,
+    farthest: Scalar,
+    consumer: Any,
+) -> None:
+    """A group, which is one team, owns a row of the scratch arrays and takes queries in turn."""
+    team, first = local_range(item), group_id(item) * lists.n_columns
+    own = Scratch(advance(scratch.products, first), advance(scratch.stamps, first), 1)
+    number = group_id(item)
+    while number < n_positions:
+        row = positions[number]
+        _add_products(team, queries.rows, row, lists, own.products)
+        _offer_met(team, queries, row, fitted, lists, own, farthest, consumer)
+        if team_lane(team) == 0:
+            _offer_unmet(queries.rows, row, fitted.rows, own.stamps, farthest, consumer)
+        team_barrier(team)
+        number += scratch.n_groups

@@ -1,0 +1,99 @@
+"""The indexes whose distances come from outside: a given matrix, or scikit-learn's functions."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.metrics import pairwise_distances_chunked
+
+from ..backend import Array, Device, Scalar, Team, advance, kernel
+from ..distance.space import plain_conversion
+from ..matrices import DeviceMatrix
+from .index import Index, offer_distance
+
+_CHUNK_MIB = 128
+
+
+class GivenQueries(NamedTuple):
+    data: DeviceMatrix
+    order: Array
+
+
+class _GivenIndex(Index[GivenQueries]):
+    def __init__(self, device: Device, data: DeviceMatrix) -> None:
+        self.device, self.conversion, self.dtype = device, plain_conversion(data.dtype), data.dtype
+        self.fitted = self.place(data)
+
+    def place(self, data: DeviceMatrix) -> GivenQueries:
+        return GivenQueries(data, self.device.arange(data.shape[0]))
+
+    def _offer(self, consumer: Any, positions: Array, distances: Array, lines: Array) -> None:
+        """Offer the row `lines[i]` of `distances` to `positions[i]`."""
+        self.device.for_each_team(
+            _offer_line,
+            positions.size,
+            *(positions, lines, distances.astype(self.dtype, copy=False), self.order.size),
+            *(self.conversion.farthest, consumer),
+            width=1,
+        )
+
+
+class MatrixIndex(_GivenIndex):
+    """For a dense matrix of distances, whose columns are the fitted rows."""
+
+    def _scan(self, consumer: Any, positions: Array, queries: GivenQueries) -> None:
+        self._offer(consumer, positions, queries.data.values, positions)
+
+
+class PairwiseIndex(_GivenIndex):
+    """For callables and scikit-learn's other metrics, computed on the host a chunk at a time."""
+
+    def __init__(
+        self, device: Device, data: DeviceMatrix, metric: Any, parameters: dict[str, Any]
+    ) -> None:
+        super().__init__(device, data)
+        self._metric, self._parameters = metric, dict(parameters)
+        # These come from the fitted rows, or each chunk of queries would get a metric of its own.
+        if metric == "seuclidean" and "V" not in parameters:
+            self._parameters["V"] = np.var(data.host, axis=0, ddof=1)
+        if metric == "mahalanobis" and "VI" not in parameters:
+            covariance = self._parameters.pop("V", None)
+            covariance = np.cov(data.host.T) if covariance is None else covariance
+            self._parameters["VI"] = np.linalg.inv(np.atleast_2d(covariance))
+        if metric == "pyfunc":
+            self._metric = self._parameters.pop("func")
+
+    def _scan(self, consumer: Any, positions: Array, queries: GivenQueries) -> None:
+        asking = queries.data.host[self.device.download(positions)]
+        chunks = pairwise_distances_chunked(
+            asking,
+            self.fitted.data.host,
+            metric=self._metric,
+            working_memory=_CHUNK_MIB,
+            **self._parameters,
+        )
+        start = 0
+        for chunk in chunks:
+            lines = self.device.arange(len(chunk))
+            self._offer(
+                consumer, positions[start : start + len(chunk)], self.device.upload(chunk), lines
+            )
+            start += len(chunk)
+
+
+@kernel
+def _offer_line(
+    _: Team,
+    number: int,
+    positions: Array,
+    lines: Array,
+    distances: Array,
+    n_columns: int,
+    farthest: Scalar,
+    consumer: Any,
+) -> None:
+    """An item owns one query, and reads its line of distances."""
+    line = advance(distances, lines[number] * n_columns)
+    for column in range(n_columns):
+        offer_distance(consumer, positions[number], column, line[column], farthest)

@@ -1,0 +1,230 @@
+"""A coarse partition of dense rows into cells, and how far apart any two cells' rows must be.
+
+For x in cell a and y in cell b, project y - x on the line from a's centre to b's:
+
+    2 |y - x| |b - a|  >=  (|x - b|² - |x - a|²)  +  (|y - a|² - |y - b|²).
+
+The first bracket is x's own. The least value of the second over cell b is b's *margin* against a.
+Unlike a ball around a cell, this bound does not weaken with the number of features. It holds
+whichever cell a row is put in, so the assignment need not be exact.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..backend import (
+    Array,
+    Device,
+    Item,
+    Local,
+    Scalar,
+    Team,
+    advance,
+    as_element,
+    atomic_add,
+    device_function,
+    group_id,
+    group_share,
+    kernel,
+    team_share,
+)
+from ..backend.tile import TILE_COLUMNS, Panel
+from ..distance.euclidean import squared_distance
+from ..distance.screen import (
+    Frame,
+    Screen,
+    bound_tile,
+    make_screen,
+    offer_columns,
+    pack_columns,
+    pack_rows,
+    tile_bound,
+)
+from .heap import Heaps, empty_heaps
+
+_CELLS_PER_ROOT = 1.0  # cells for each sqrt(rows): more prune better, and cost more to test
+_MOST_CELLS = 4096  # two tables grow with the square of this
+_FEWEST_ROWS = 2048  # below this one cell is quicker than any pruning
+_SAMPLE_PER_CELL = 24
+_LLOYD_STEPS = 2
+
+
+class Centres(NamedTuple):
+    """The cells' centres, as rows and as the columns of a product."""
+
+    values: Array
+    panel: Panel
+
+
+class Assignment(NamedTuple):
+    """Rows in the order of their cells."""
+
+    order: Array
+    cells: Array  # the cell at each position
+    starts: Array  # the first position of each cell, and the end
+
+
+def choose_centres(device: Device, frame: Frame, values: Array) -> Centres:
+    """Centres from a few of Lloyd's steps on a sample. It is fixed, so a search needs no seed."""
+    n_rows = values.shape[0]
+    n_cells = min(int(_CELLS_PER_ROOT * math.sqrt(n_rows)), _MOST_CELLS)
+    n_cells = n_cells if n_rows >= _FEWEST_ROWS else 1
+    drawn = np.random.default_rng(0).choice(n_rows, min(n_cells * _SAMPLE_PER_CELL, n_rows), False)
+    sample = values[device.upload(drawn)]
+    centres = sample[:n_cells].copy()
+    for _ in range(_LLOYD_STEPS if n_cells > 1 else 0):
+        assignment = assign(
+            device, frame, sample, Centres(centres, pack_columns(device, frame, centres))
+        )
+        device.for_each_team(_mean, n_cells, sample, sample.shape[1], assignment, centres, width=32)
+    return Centres(centres, pack_columns(device, frame, centres))
+
+
+def assign(device: Device, frame: Frame, values: Array, centres: Centres) -> Assignment:
+    """Put each row in the cell with the least lower bound."""
+    n_rows, n_cells = values.shape[0], centres.values.shape[0]
+    nearest = empty_heaps(device, n_rows, 1, np.float32)
+    counts = device.zeros(n_cells, np.int32)
+    screen = make_screen(device, frame, pack_rows(device, frame, values), centres.panel)
+    device.for_each_group(
+        _nearest_centre,
+        -(-n_rows // device.tile.block_rows),
+        *(device.arange(n_rows), n_rows, device.tile.block_rows, screen, n_cells, nearest, counts),
+        lanes=device.tile.lanes,
+    )
+    cells = nearest.columns.reshape(-1)
+    order = device.argsort(cells)
+    return Assignment(order, cells[order], device.offsets(counts))
+
+
+def home_distances(
+    device: Device, values: Array, centres: Centres, assignment: Assignment
+) -> Array:
+    """For each position, an upper bound on the squared distance to its own centre."""
+    homes = device.empty(values.shape[0], np.float32)
+    device.for_each(_home, homes.size, values, values.shape[1], centres.values, assignment, homes)
+    return homes
+
+
+def half_inverse_spans(device: Device, centres: Centres) -> Array:
+    """For each pair of centres, a lower bound on 1 / (2 |b - a|), or 0 if they coincide."""
+    n_cells, n_features = centres.values.shape
+    inverses = device.empty((n_cells, n_cells), np.float32)
+    device.for_each(
+        _half_inverse_span, inverses.size, centres.values, n_features, n_cells, inverses
+    )
+    return inverses
+
+
+def measure_margins(device: Device, screen: Screen, assignment: Assignment, homes: Array) -> Array:
+    """`margins[a, b]`: a lower bound on the least |y - a|² - |y - b|² over the rows y of cell b."""
+    n_cells = assignment.starts.size - 1
+    margins = device.empty((n_cells, n_cells), np.float32)
+    device.for_each_group(
+        _margins,
+        n_cells * -(-n_cells // TILE_COLUMNS),
+        *(device.arange(homes.size), assignment.starts, homes, screen, n_cells, margins),
+        Local(np.float32, TILE_COLUMNS),
+        lanes=device.tile.lanes,
+    )
+    return margins
+
+
+@device_function
+def _rounded_up(squared: Scalar, n_features: int) -> Scalar:
+    return np.float32(squared) * (np.float32(1) + np.float32(n_features + 8) * np.float32(2.0**-23))
+
+
+@kernel
+def _nearest_centre(
+    item: Item,
+    positions: Array,
+    n_rows: int,
+    block_rows: int,
+    screen: Screen,
+    n_cells: int,
+    nearest: Heaps,
+    counts: Array,
+) -> None:
+    """A group owns a block of rows. It writes their cells and adds to the cells' counts."""
+    first = group_id(item) * block_rows
+    count = min(block_rows, n_rows - first)
+    offer_columns(item, screen, advance(positions, first), count, 0, n_cells, nearest)
+    for row in group_share(item, first, first + count):
+        atomic_add(counts, nearest.columns[row], 1)
+
+
+@kernel
+def _mean(
+    team: Team, cell: int, values: Array, n_features: int, assignment: Assignment, centres: Array
+) -> None:
+    """A team moves one centre to the mean of its rows. An empty cell's centre stays."""
+    start, stop = assignment.starts[cell], assignment.starts[cell + 1]
+    centre = advance(centres, cell * n_features)
+    for position in range(start, stop):
+        row = advance(values, assignment.order[position] * n_features)
+        weight = as_element(values, 1) / as_element(values, position - start + 1)
+        for feature in team_share(team, 0, n_features):
+            centre[feature] += (row[feature] - centre[feature]) * weight
+
+
+@kernel
+def _home(
+    position: int,
+    values: Array,
+    n_features: int,
+    centres: Array,
+    assignment: Assignment,
+    homes: Array,
+) -> None:
+    """An item writes one position's distance to its centre."""
+    row = advance(values, assignment.order[position] * n_features)
+    centre = advance(centres, assignment.cells[position] * n_features)
+    homes[position] = _rounded_up(squared_distance(row, centre, n_features), n_features)
+
+
+@kernel
+def _half_inverse_span(
+    pair: int, centres: Array, n_features: int, n_cells: int, out: Array
+) -> None:
+    """An item owns one pair of centres."""
+    a, b = (
+        advance(centres, pair // n_cells * n_features),
+        advance(centres, pair % n_cells * n_features),
+    )
+    squared = _rounded_up(squared_distance(a, b, n_features), n_features)
+    out[pair] = (
+        np.float32(0.5) / math.sqrt(squared) if squared > np.float32(2.0**-100) else np.float32(0)
+    )
+
+
+@kernel
+def _margins(
+    item: Item,
+    positions: Array,
+    starts: Array,
+    homes: Array,
+    screen: Screen,
+    n_cells: int,
+    margins: Array,
+    least: Array,
+) -> None:
+    """A group owns one cell's margins against a tile of centres, and a lane owns some centres."""
+    n_tiles = (n_cells + TILE_COLUMNS - 1) // TILE_COLUMNS
+    cell, first = group_id(item) // n_tiles, group_id(item) % n_tiles * TILE_COLUMNS
+    count = min(TILE_COLUMNS, n_cells - first)
+    for column in group_share(item, 0, count):
+        least[column] = np.float32(np.inf)
+    for base in range(starts[cell], starts[cell + 1], screen.tile_rows):
+        n_rows = min(screen.tile_rows, starts[cell + 1] - base)
+        bound_tile(item, screen, advance(positions, base), n_rows, first, count)
+        for slot in range(n_rows):
+            for column in group_share(item, 0, count):
+                margin = tile_bound(screen, slot, column) - homes[base + slot]
+                least[column] = margin if margin < least[column] else least[column]
+    for column in group_share(item, 0, count):
+        margins[(first + column) * n_cells + cell] = least[column]

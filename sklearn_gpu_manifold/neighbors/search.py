@@ -1,0 +1,143 @@
+"""The neighbour stage that the estimators share. It answers in the user's rows."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+import numpy as np
+
+from .._sklearn import PAIRWISE_METRICS, StrOptions
+from ..backend import Array, Device, Team, advance, kernel, team_share
+from ..distance.metrics import METRICS, device_metric
+from ..distance.space import Conversion, Space, plain_conversion
+from ..matrices import DeviceMatrix
+from .cells import CellIndex
+from .direct import DirectIndex
+from .heap import Neighbors
+from .index import Index
+from .inverted import InvertedIndex
+from .pairwise import MatrixIndex, PairwiseIndex
+from .precomputed import check_distances, graph_neighbors
+from .tree import WIDTHS, TreeIndex
+
+METRIC_CONSTRAINT = [StrOptions({*METRICS, *PAIRWISE_METRICS, "precomputed", "pyfunc"}), callable]
+SEARCH_CONSTRAINT = [StrOptions({"auto", "exact", "approximate"})]
+
+_logger = logging.getLogger(__name__)
+
+
+class NeighborSearch:
+    """The nearest neighbours among one data set's rows, for those rows or for new ones."""
+
+    def __init__(
+        self,
+        device: Device,
+        data: DeviceMatrix,
+        metric: Any = "euclidean",
+        metric_params: dict[str, Any] | None = None,
+        search: str = "exact",
+        seed: int = 0,
+    ) -> None:
+        self._device, self._data, self._search, self._seed = device, data, search, seed
+        self._is_precomputed = metric == "precomputed"
+        self._index: Index[Any] | None = None
+        if not self._is_precomputed:
+            self._index = build_index(device, data, metric, metric_params or {})
+            return
+        check_distances(data, data.shape[0])
+        if not data.is_sparse:
+            self._index = MatrixIndex(device, data)
+
+    @property
+    def index(self) -> Index[Any]:
+        """The exact index, for a caller with a consumer of its own."""
+        if self._index is None:
+            raise ValueError("A sparse graph of distances has no index.")
+        return self._index
+
+    def of_fitted(self, k: int) -> Neighbors:
+        """Each fitted row's `k` nearest rows, nearest first, starting with the row itself."""
+        self._check_count(k)
+        if self._index is None:
+            return self._from_graph(self._data, k, own=True)
+        found = self._index.nearest(k)
+        return self._in_rows(found, self.index.order, self.index.order, self.index.conversion, True)
+
+    def of_new(self, data: DeviceMatrix, k: int) -> Neighbors:
+        """Each new row's `k` nearest fitted rows, nearest first. Always exact."""
+        self._check_count(k)
+        if self._is_precomputed:
+            check_distances(data, self._data.shape[0])
+            if data.is_sparse:
+                return self._from_graph(data, k, own=False)
+        index = self._index or MatrixIndex(self._device, self._data)
+        queries = index.place(data)
+        found = index.nearest(k, queries)
+        return self._in_rows(found, queries.order, index.order, index.conversion, False)
+
+    def _check_count(self, k: int) -> None:
+        if not 0 < k <= self._data.shape[0]:
+            raise ValueError(
+                f"Expected 0 < n_neighbors <= n_samples_fit, but n_neighbors = {k}, "
+                f"n_samples_fit = {self._data.shape[0]}."
+            )
+
+    def _from_graph(self, data: DeviceMatrix, k: int, own: bool) -> Neighbors:
+        found = graph_neighbors(self._device, data, k, own=own)
+        rows, columns = map(self._device.arange, data.shape)
+        return self._in_rows(found, rows, columns, plain_conversion(data.dtype), own)
+
+    def _in_rows(
+        self, found: Neighbors, rows: Array, columns: Array, conversion: Conversion, own: bool
+    ) -> Neighbors:
+        device, (n_rows, k) = self._device, found.indices.shape
+        result = Neighbors(*(device.empty(array.shape, array.dtype) for array in found))
+        device.for_each_team(_restore_row, n_rows, found, k, rows, columns, conversion, own, result)
+        return result
+
+
+def build_index(
+    device: Device, data: DeviceMatrix, metric: Any, parameters: dict[str, Any]
+) -> Index[Any]:
+    """The exact index that suits the metric, the kind of rows and their number of features."""
+    on_device = device_metric(metric, parameters)
+    if on_device is None:
+        return PairwiseIndex(device, data, metric, parameters)
+    space = Space(device, on_device, data)
+    has_few_features = data.shape[1] + bool(on_device.transform) <= WIDTHS[-1]
+    if data.is_sparse and not has_few_features:
+        return InvertedIndex(space, data)
+    values = space.dense(data)
+    if has_few_features and on_device.is_norm:
+        return TreeIndex(space, values)
+    return CellIndex(space, values) if on_device.is_euclidean else DirectIndex(space, values)
+
+
+@kernel
+def _restore_row(
+    team: Team,
+    position: int,
+    found: Neighbors,
+    k: int,
+    rows: Array,
+    columns: Array,
+    conversion: Conversion,
+    own: int,
+    result: Neighbors,
+) -> None:
+    """A team writes one position's neighbours as rows and true distances.
+
+    With `own` the row goes first, and the duplicates that stood before it move up one place.
+    """
+    listed, reduced = advance(found.indices, position * k), advance(found.distances, position * k)
+    own_place = 0
+    while own and own_place < k - 1 and listed[own_place] != position:
+        own_place += 1
+    first = rows[position] * k
+    for place in team_share(team, 0, k):
+        source = place - (0 < place <= own_place)
+        is_own = own and place == 0
+        result.indices[first + place] = columns[position if is_own else listed[source]]
+        distance = np.float32(0) if is_own else conversion.to_distance(reduced[source])
+        result.distances[first + place] = distance

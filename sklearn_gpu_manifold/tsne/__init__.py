@@ -1,0 +1,1 @@
+"""t-SNE: affinities, one optimiser, and three ways to get the repulsion."""

@@ -1,0 +1,128 @@
+"""Chooses the way to get the repulsion, and keeps a grid around points that move."""
+
+from __future__ import annotations
+
+import math
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.fft import next_fast_len
+
+from ..backend import Array, Device
+from .barnes_hut import BarnesHut
+from .exact import AllPairs
+from .grid import SUPPORT, Grid, Layout
+from .pairs import Repulsion, Space, is_gpu
+from .reductions import bounding_box
+
+MOST_GRID_AXES, MOST_TREE_AXES = 2, 3
+
+# The widest gap between nodes, in widths of the similarity. The transform's cost goes with its
+# inverse square, and the forces' error with about its cube.
+_SPACING = 0.6
+_FINEST_SPACING = 1e-12
+# A small embedding gets a grid this many times its size, and keeps it until it has grown or shrunk
+# by as much.
+_ROOM = 4
+# Nodes at the far side stay empty: sharpening rings where the periodic filter turns back.
+_EMPTY_NODES = 6
+_LONGEST_ROUND = 25
+_SLACK = 0.02  # of the extent: a little more area, for fewer new grids
+
+# The number of points up to which all pairs are quickest, on a CPU and on a GPU.
+_ALL_PAIRS_BEAT_GRID = 1000, 8000
+_ALL_PAIRS_BEAT_TREE = 2000, 50_000
+# Past this many nodes a point, the tree is quicker than the grid.
+_NODES_PER_POINT = 10
+# A grid with this many nodes a side is always affordable, on a CPU and on a GPU.
+_AFFORDABLE_SIDE = 512, 2048
+
+
+class Method(Protocol):
+    """A way to get the repulsion."""
+
+    can_record: bool
+
+    def repel(self, points: Array, out: Repulsion) -> None:
+        """Write the repulsion of the points on one another."""
+
+
+class Planner:
+    """Says which method serves the points as they now lie, and for how many iterations."""
+
+    def __init__(
+        self, device: Device, space: Space, n_points: int, method: str, angle: float
+    ) -> None:
+        self._device, self._space, self._n_points = device, space, n_points
+        gpu = is_gpu(device)
+        few = n_points <= _ALL_PAIRS_BEAT_TREE[gpu] or space.n_axes > MOST_TREE_AXES
+        all_pairs = method == "exact" or (method != "barnes_hut" and few)
+        self._gridless = AllPairs(device, space) if all_pairs else BarnesHut(device, space, angle)
+        self._most_nodes = 0
+        if method == "fft" or (
+            method == "auto"
+            and space.n_axes <= MOST_GRID_AXES
+            and n_points > _ALL_PAIRS_BEAT_GRID[gpu]
+        ):
+            least = _AFFORDABLE_SIDE[gpu] ** 2 if gpu or method == "fft" else 0
+            self._most_nodes = max(_NODES_PER_POINT * n_points, least)
+        # Lighter tails make a wider peak, and heavier tails a narrower one.
+        self._spacing = _SPACING * math.sqrt(2 / ((space.exponent + 1) * space.inverse_scale))
+        self._grid: Grid | None = None
+        self.restart()
+
+    def restart(self) -> None:
+        """Forget how fast the points have moved, because the forces are about to change."""
+        self._box: NDArray[np.float64] | None = None
+        self._round = 1
+
+    def plan(self, points: Array, most_iterations: int) -> tuple[Method, int]:
+        """The method for the next round of iterations, and the round's length."""
+        if not self._most_nodes:
+            return self._gridless, most_iterations
+        box = bounding_box(self._device, points)
+        extent = float((box[1] - box[0]).max())
+        speed = 0.0
+        if self._box is not None:
+            speed = float(np.abs(box - self._box).max()) / self._round
+            steady = int(extent / (10 * speed)) if speed else _LONGEST_ROUND
+            self._round = max(min(steady, 2 * self._round, _LONGEST_ROUND), 1)
+        self._box, self._round = box, min(self._round, most_iterations)
+        reach = 2 * speed * self._round
+        wanted = box + np.array([[-reach], [reach]])
+        if not (self._grid and _suits(self._grid.layout, wanted)):
+            self._grid = None  # frees its memory for the next
+            if layout := self._layout_around(wanted):
+                self._grid = Grid(self._device, self._space, layout, self._n_points)
+        return self._grid or self._gridless, self._round
+
+    def _layout_around(self, box: NDArray[np.float64]) -> Layout | None:
+        """A grid of quick sizes that is fine enough, or None if it would be too large."""
+        extents = (box[1] - box[0]) * (1 + 2 * _SLACK)
+        needed = extents / self._spacing + SUPPORT + _EMPTY_NODES
+        if not needed.prod() <= self._most_nodes:
+            return None
+        if is_gpu(self._device):  # each new size costs a plan, and small ones save no time
+            side = max(needed.max(), 256, math.sqrt(self._n_points) / 2)
+            step = 2 ** (math.ceil(math.log2(side)) - 2)
+            sides = [math.ceil(side / step) * step] * len(needed)
+            if math.prod(sides) > 4 * self._most_nodes:
+                return None
+        else:
+            sides = [next_fast_len(max(math.ceil(side), 48), real=True) for side in needed]
+        usable = np.array(sides) - (SUPPORT - 1 + _EMPTY_NODES)
+        spacing = max(min(_ROOM * (extents / usable).max(), self._spacing), _FINEST_SPACING)
+        left, bottom = [*(box.mean(axis=0) - usable * spacing / 2), 0.0][:2]
+        columns, rows = [*sides, SUPPORT][:2]
+        return Layout(rows, columns, float(left), float(bottom), float(1 / spacing))
+
+
+def _suits(layout: Layout, box: NDArray[np.float64]) -> bool:
+    """Whether the grid holds the box, and the box has not shrunk far inside it."""
+    n_axes = box.shape[1]
+    low, high = (box - [layout.left, layout.bottom][:n_axes]) * layout.nodes_per_unit
+    usable = np.array([layout.columns, layout.rows][:n_axes]) - (SUPPORT - 1 + _EMPTY_NODES)
+    is_finest = layout.nodes_per_unit * _FINEST_SPACING > 0.5
+    fills = is_finest or ((high - low) / usable).max() > 1 / _ROOM**2
+    return bool(fills and (low >= 0).all() and (high <= usable).all())

@@ -1,7 +1,15 @@
 """UMAP, t-SNE, k-means and HDBSCAN as scikit-learn estimators, on CPUs and GPUs."""
 
 from .backend import DeviceUnavailableError, available_devices
+from .kmeans import KMeans
+from .patch import patch_sklearn, unpatch_sklearn
 
 __version__ = "0.1.0"
 
-__all__ = ["DeviceUnavailableError", "available_devices"]
+__all__ = [
+    "DeviceUnavailableError",
+    "KMeans",
+    "available_devices",
+    "patch_sklearn",
+    "unpatch_sklearn",
+]

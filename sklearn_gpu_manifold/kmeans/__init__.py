@@ -1,0 +1,21 @@
+"""K-means: the estimator, and its stages as plain functions.
+
+To cluster a device matrix: `samples = prepare(device, values, magnitude)`, then
+`lloyd(samples, copy_rows(samples, some_rows), max_iter)`.
+"""
+
+from .assignment import nearest_centers
+from .estimator import KMeans
+from .lloyd import Clustering, lloyd
+from .samples import Samples, copy_rows, make_centers, prepare
+
+__all__ = [
+    "Clustering",
+    "KMeans",
+    "Samples",
+    "copy_rows",
+    "lloyd",
+    "make_centers",
+    "nearest_centers",
+    "prepare",
+]

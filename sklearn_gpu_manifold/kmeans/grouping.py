@@ -1,0 +1,58 @@
+"""Orders the centres so that each run of them is a group of neighbours."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..backend import Array
+from ..backend.tile import COLUMN_GRANULE, TILE_COLUMNS
+from .assignment import MOST_GROUPS
+from .rows import SparseRows
+from .samples import Samples
+
+# Small groups give tight bounds. But a row's bounds should take less memory and time than the row.
+_FEWEST_GROUPS = 8
+_FEATURES_PER_GROUP = 2
+# Under this many features, a tile's cost is less in its product than in reading its scores.
+_FEATURES_FOR_NARROW_TILES = 64
+_REFINEMENTS = 2
+
+
+def group_size(samples: Samples, n_clusters: int) -> int:
+    """How many centres share a lower bound."""
+    rows, tile = samples.rows, samples.device.tile
+    depth = rows.values.size // samples.n_rows
+    n_groups = min(max(depth // _FEATURES_PER_GROUP, _FEWEST_GROUPS), MOST_GROUPS)
+    granule = COLUMN_GRANULE if depth >= _FEATURES_FOR_NARROW_TILES else 2 * COLUMN_GRANULE
+    if tile.value_bits == 16 or isinstance(rows, SparseRows):  # a narrow tile would save nothing
+        granule = TILE_COLUMNS
+    return -(-n_clusters // (n_groups * granule)) * granule
+
+
+def group_order(samples: Samples, centers: Array, size: int) -> NDArray[np.int32]:
+    """A permutation of the centres, by halving them along the line between two means."""
+    order = np.arange(centers.shape[0], dtype=np.int32)
+    if len(order) <= size or isinstance(samples.rows, SparseRows):
+        return order
+    points = samples.device.download(centers)
+    points = ((points - points[0]) / (np.abs(points).max() or 1)).astype(np.float32)
+    parts = [order]
+    while parts:
+        part = parts.pop()
+        cut = -(-len(part) // size) // 2 * size
+        if cut:
+            part[:] = part[_split(points[part], cut)]
+            parts += [part[:cut], part[cut:]]
+    return order
+
+
+def _split(points: NDArray[Any], cut: int) -> NDArray[np.intp]:
+    """An order in which the first `cut` points lie apart from the rest."""
+    points = points - points.mean(axis=0)
+    direction = points[np.einsum("ij,ij->i", points, points).argmax()]
+    for _ in range(_REFINEMENTS):
+        direction = points[np.argsort(np.einsum("ij,j->i", points, direction))[cut:]].sum(axis=0)
+    return np.argsort(np.einsum("ij,j->i", points, direction))

@@ -1,0 +1,292 @@
+"""Lloyd's iterations. The device decides when they end, so the host need not wait for each."""
+
+from __future__ import annotations
+
+import logging
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..backend import (
+    Array,
+    Item,
+    Local,
+    Team,
+    advance,
+    as_element,
+    atomic_max,
+    float_bits,
+    group_share,
+    group_sum,
+    kernel,
+    local_id,
+    team_barrier,
+    team_lane,
+    team_share,
+    team_sum,
+)
+from .assignment import (
+    IS_HALTED,
+    N_MOVED,
+    N_QUEUED,
+    N_TAKEN,
+    Bounds,
+    Drift,
+    Queue,
+    assign_rows,
+    make_bounds,
+    queue_rows,
+)
+from .grouping import group_order, group_size
+from .measures import inertia, squared_distances
+from .rows import Centers, Rows
+from .samples import Samples, Weights, make_centers
+from .sums import Sums, cluster_mean, cluster_weight, make_sums, move_row
+
+logger = logging.getLogger(__name__)
+
+# Two more of the queue's counters, and the values of its `IS_HALTED`.
+_N_ITER, _LAST_ITER = IS_HALTED + 1, IS_HALTED + 2
+_RUNNING, _FINISHED, _NEEDS_REFILL = range(3)
+
+_JUDGE_LANES = 256
+# Iterations between two looks from the host, where a look costs more than a halted iteration.
+_QUEUED_ITERATIONS = 8
+_DEEP_QUEUE_CONCURRENCY = 1024
+
+
+class Clustering(NamedTuple):
+    """The result of one run. The arrays are on the device."""
+
+    centers: Array
+    labels: Array  # int32: each row's nearest centre, the first of them in a tie
+    inertia: float
+    n_iter: int
+    n_used: int  # the centres that are nearest to some row
+
+
+class _State(NamedTuple):
+    centers: Centers  # in the order of their groups
+    bounds: Bounds
+    queue: Queue
+    sums: Sums
+    drift: Drift
+    shifts: Array  # each centre's squared move in the last update
+
+
+def lloyd(
+    samples: Samples,
+    start: Array,
+    max_iter: int,
+    tolerance: float = 0.0,
+    *,
+    spherical: bool = False,
+    verbose: bool = False,
+) -> Clustering:
+    """Iterate from the centres `start`, a dense device matrix that is left as it is.
+
+    It stops when no label changes, or the centres' squared moves add up to `tolerance` or less.
+    With `spherical`, each new centre is scaled to length 1.
+    """
+    device = samples.device
+    state = _start(samples, start, max_iter)
+    scratch = Local(samples.dtype, _JUDGE_LANES)
+    judged = (state.queue, state.sums, state.drift, state.bounds.n_groups, state.shifts)
+    limit = samples.dtype.type(min(tolerance, float(np.finfo(samples.dtype).max)))
+
+    def assign_and_update() -> None:
+        assign_rows(samples, state.centers, state.bounds, state.queue, state.sums)
+        device.for_each_group(_judge, 1, *judged, limit, scratch, lanes=_JUDGE_LANES)
+        _update(samples, state, spherical)
+        queue_rows(samples, state.bounds, state.drift, state.queue)
+
+    assign_and_update()
+    step = device.record(assign_and_update)
+    is_deep = device.concurrency >= _DEEP_QUEUE_CONCURRENCY and not verbose
+    while (counters := device.download(state.queue.counters))[IS_HALTED] != _FINISHED:
+        if verbose:
+            logger.info("Iteration %d leaves %d rows to measure.", *counters[[_N_ITER, N_QUEUED]])
+        if counters[IS_HALTED] == _NEEDS_REFILL:
+            _update_with_refill(samples, state, spherical)
+        for _ in range(_QUEUED_ITERATIONS if is_deep else 1):
+            step()
+    return _finish(samples, state, int(counters[_N_ITER]))
+
+
+def _start(samples: Samples, start: Array, max_iter: int) -> _State:
+    device, n_clusters = samples.device, start.shape[0]
+    size = group_size(samples, n_clusters)
+    n_groups = -(-n_clusters // size)
+    ranks = device.upload(group_order(samples, start, size))
+    counters = np.array([samples.n_rows, 0, 0, _RUNNING, 0, min(max_iter, 2**62)])
+    return _State(
+        make_centers(samples, _reordered(samples, start, ranks, False), ranks),
+        make_bounds(samples, n_groups, size),
+        Queue(device.arange(samples.n_rows), device.upload(counters).copy()),
+        make_sums(samples, n_clusters),
+        Drift(device.zeros(n_clusters, np.float32), device.zeros(n_groups, np.int32)),
+        device.zeros(n_clusters, samples.dtype),
+    )
+
+
+def _finish(samples: Samples, state: _State, n_iter: int) -> Clustering:
+    centers, labels = state.centers, state.bounds.nearest
+    total = inertia(samples, centers, labels)
+    is_used = samples.device.zeros(centers.size, np.int32)
+    samples.device.for_each(_name_label, labels.size, centers.ranks, labels, is_used)
+    values = _reordered(samples, centers.values, centers.ranks, True)
+    return Clustering(values, labels, total, n_iter, int(samples.device.download(is_used).sum()))
+
+
+def _reordered(samples: Samples, values: Array, order: Array, inverse: bool) -> Array:
+    result = samples.device.empty(values.shape, values.dtype)
+    arguments = (values, values.shape[1], order, inverse, result)
+    samples.device.for_each_team(_reorder_center, order.size, *arguments, width=32)
+    return result
+
+
+def _update(samples: Samples, state: _State, spherical: bool) -> None:
+    centers, size = state.centers, state.bounds.group_size
+    arguments = (samples.rows, centers, size, state.queue, state.sums, state.drift, state.shifts)
+    samples.device.for_each_team(_update_center, centers.size, *arguments, spherical, width=32)
+
+
+def _update_with_refill(samples: Samples, state: _State, spherical: bool) -> None:
+    """Lend each empty cluster one of the rows furthest from their centres, for this update only."""
+    device, centers, nearest = samples.device, state.centers, state.bounds.nearest
+    empty = np.flatnonzero(device.download(state.shifts) < 0)
+    empty = empty[np.argsort(device.download(centers.ranks)[empty])]
+    squared = device.download(squared_distances(samples, centers, nearest))
+    squared = squared * (device.download(samples.weights.values) > 0)
+    furthest = np.argpartition(squared, -len(empty))[::-1][: len(empty)]
+    furthest = furthest[squared[furthest] > 0]  # a row that lies on its centre has nothing to gain
+    loans = device.upload(np.column_stack([furthest, empty[: len(furthest)]]))
+    arguments = (samples.rows, samples.weights, state.sums, nearest, loans, len(furthest))
+
+    state.queue.counters[IS_HALTED] = _RUNNING
+    if len(furthest):
+        device.for_each_team(_lend_rows, 1, *arguments, False, width=32)
+    _update(samples, state, spherical)
+    if len(furthest):
+        device.for_each_team(_lend_rows, 1, *arguments, True, width=32)
+    queue_rows(samples, state.bounds, state.drift, state.queue)
+
+
+@kernel
+def _judge(
+    item: Item,
+    queue: Queue,
+    sums: Sums,
+    drift: Drift,
+    n_groups: int,
+    shifts: Array,
+    tolerance: float,
+    scratch: Array,
+) -> None:
+    """One group decides what follows an assignment. It marks empty clusters by a negative shift."""
+    counters = queue.counters
+    if counters[IS_HALTED]:
+        return
+    shift = n_empty = as_element(shifts, 0)
+    for cluster in group_share(item, 0, sums.n_clusters):
+        shift += shifts[cluster]
+        if cluster_weight(sums, cluster, shifts) <= 0:
+            shifts[cluster] = -1
+            n_empty += as_element(shifts, 1)
+    for group in group_share(item, 0, n_groups):
+        drift.groups[group] = 0
+    shift, n_empty = group_sum(item, scratch, shift), group_sum(item, scratch, n_empty)
+    if local_id(item) == 0:
+        n_iter = counters[_N_ITER]
+        if n_iter == counters[_LAST_ITER] or (n_iter > 0 and shift <= tolerance):
+            counters[IS_HALTED] = _FINISHED
+        else:
+            counters[_N_ITER] = n_iter + 1
+            if counters[N_MOVED] == 0:
+                counters[_LAST_ITER] = n_iter + 1
+            if n_empty > 0:
+                counters[IS_HALTED] = _NEEDS_REFILL
+        counters[N_QUEUED] = counters[N_TAKEN] = counters[N_MOVED] = 0
+
+
+@kernel
+def _update_center(
+    team: Team,
+    center: int,
+    rows: Rows,
+    centers: Centers,
+    group_size: int,
+    queue: Queue,
+    sums: Sums,
+    drift: Drift,
+    shifts: Array,
+    spherical: int,
+) -> None:
+    """A team owns one centre: it writes the mean, the panel and the drift. Empty ones stay put."""
+    if queue.counters[IS_HALTED]:
+        return
+    values = advance(centers.values, center * rows.n_features)
+    weight = cluster_weight(sums, center, values)
+    is_moving = sums.is_changed[center] != 0 and weight > 0
+    shift, length = as_element(values, 0), as_element(values, 1)
+    if is_moving and spherical:
+        norm = as_element(values, 0)
+        for feature in team_share(team, 0, rows.n_features):
+            mean = cluster_mean(sums, center, feature, weight, values)
+            norm += mean * mean
+        length = math.sqrt(team_sum(team, norm))
+    if is_moving and length > 0:
+        for feature in team_share(team, 0, rows.n_features):
+            mean = cluster_mean(sums, center, feature, weight, values) / length
+            shift += (mean - values[feature]) * (mean - values[feature])
+            values[feature] = mean
+        shift = team_sum(team, shift)
+        rows.stage_center(team, centers, center)
+    team_barrier(team)
+    if team_lane(team) == 0:
+        slack = np.float32(1) + np.float32(rows.n_features + 16) * np.float32(2.0**-24)
+        distance = np.float32(math.sqrt(shift)) * slack
+        shifts[center], drift.centers[center], sums.is_changed[center] = shift, distance, 0
+        atomic_max(drift.groups, center // group_size, float_bits(distance))
+
+
+@kernel
+def _lend_rows(
+    team: Team,
+    _: int,
+    rows: Rows,
+    weights: Weights,
+    sums: Sums,
+    nearest: Array,
+    loans: Array,
+    n_loans: int,
+    back: int,
+) -> None:
+    """One team moves each row of `loans` to the cluster beside it, or back to its own."""
+    for loan in range(n_loans):
+        row = loans[2 * loan]
+        source, target = np.int64(nearest[row]), loans[2 * loan + 1]
+        if back:
+            source, target = target, source
+        move_row(team, sums, 0, rows, weights, row, source, target)
+
+
+@kernel
+def _reorder_center(
+    team: Team, index: int, values: Array, size: int, order: Array, inverse: int, result: Array
+) -> None:
+    """A team owns one centre, and copies it to its place."""
+    source, target = np.int64(order[index]), index
+    if inverse:
+        source, target = target, source
+    for feature in team_share(team, 0, size):
+        result[target * size + feature] = values[source * size + feature]
+
+
+@kernel
+def _name_label(row: int, ranks: Array, labels: Array, is_used: Array) -> None:
+    """An item owns one row, and turns its centre's position into a label."""
+    label = labels[row] = ranks[labels[row]]
+    if is_used[label] == 0:
+        is_used[label] = 1

@@ -1,0 +1,212 @@
+"""Dense and sparse rows behind one interface, through which the kernels measure them.
+
+- `entry_span(row)` and `entry_feature(entry, start)` walk a row's stored `values`.
+- `center_distance(team, row, centers, center)` is the squared distance at the input's precision.
+- `stage_row` and `stage_center` prepare the two sides of `score_tile`, which fills a tile's scores.
+  A score plus the staged row's bias, times `unit`, is a lower bound on the squared distance.
+
+Rows are staged as they are needed, in a few positions that each work-group owns. So there is no
+second copy of the input, and a row that bounds rule out is never read.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..backend import (
+    Array,
+    Item,
+    Scalar,
+    Team,
+    advance,
+    as_element,
+    device_function,
+    local_id,
+    local_range,
+    team_lane,
+    team_share,
+    team_sum,
+)
+from ..backend.tile import SCORE_STRIDE, Panel, TileMemory, product_tile
+from ..distance.screen import Frame, pack_position
+
+
+class Centers(NamedTuple):
+    """Dense centres, with what the rows need to measure them."""
+
+    values: Array
+    size: int
+    ranks: Array  # each centre's label, by which ties break
+    panel: Panel
+    norms: Array  # squared, for sparse rows, in the widest type that the device has
+
+
+@device_function
+def group_teams(item: Item, team: Team, stop: int) -> range:
+    """This team's share of `range(stop)`, where a work-group is split into teams."""
+    return range(local_id(item) // team, stop, local_range(item) // team)
+
+
+class DenseRows(NamedTuple):
+    """The rows of a dense matrix. Tiles are the device's product tile."""
+
+    values: Array
+    n_features: int
+    stage: Panel
+    unit: float
+    frame: Frame
+    as_columns: int
+
+    @device_function
+    def entry_span(self, row: int) -> tuple[int, int]:
+        """Where the row lies in `values`."""
+        return row * self.n_features, (row + 1) * self.n_features
+
+    @device_function
+    def entry_feature(self, entry: int, start: int) -> int:
+        """The feature of an entry of the row that begins at `start`."""
+        return entry - start
+
+    @device_function
+    def center_distance(self, team: Team, row: int, centers: Centers, center: int) -> Scalar:
+        """The squared distance, by differences."""
+        left = advance(self.values, row * self.n_features)
+        right = advance(centers.values, center * self.n_features)
+        total = as_element(left, 0)
+        for feature in team_share(team, 0, self.n_features):
+            difference = left[feature] - right[feature]
+            total += difference * difference
+        return team_sum(team, total)
+
+    @device_function
+    def stage_row(self, team: Team, row: int, position: int) -> None:
+        """Put a row at a position of the stage."""
+        values = advance(self.values, row * self.n_features)
+        pack_position(team, self.stage, 0, position, self.frame, values, self.n_features)
+
+    @device_function
+    def stage_center(self, team: Team, centers: Centers, center: int) -> None:
+        """Bring the panel up to date with a centre's values."""
+        values = advance(centers.values, center * self.n_features)
+        panel = centers.panel
+        pack_position(team, panel, self.as_columns, center, self.frame, values, self.n_features)
+
+    @device_function
+    def score_tile(
+        self,
+        item: Item,
+        team: Team,
+        n_rows: int,
+        centers: Centers,
+        first: int,
+        count: int,
+        memory: TileMemory,
+    ) -> None:
+        """Score the staged rows that `memory` lists against `count` centres from `first`."""
+        product_tile(item, self.stage, n_rows, centers.panel, first, count, memory)
+
+
+class SparseRows(NamedTuple):
+    """The rows of a CSR matrix without repeated entries. The centres' panel is their transpose."""
+
+    values: Array
+    n_features: int
+    stage: Panel  # its values are the numbers of the staged rows
+    unit: float
+    indptr: Array
+    indices: Array
+    half: float  # a little under 1/2: the rest covers the rounding of a float32 score
+    cancellation: float  # a distance under this share of the centre's norm has lost digits
+
+    @device_function
+    def entry_span(self, row: int) -> tuple[int, int]:
+        """Where the row lies in `values`."""
+        return self.indptr[row], self.indptr[row + 1]
+
+    @device_function
+    def entry_feature(self, entry: int, start: int) -> int:
+        """The feature of an entry."""
+        return np.int64(self.indices[entry])  # type: ignore[return-value]
+
+    @device_function
+    def center_distance(self, team: Team, row: int, centers: Centers, center: int) -> Scalar:
+        """Differences at the stored entries, plus what those leave of the centre's norm."""
+        right = advance(centers.values, center * self.n_features)
+        start, stop = self.indptr[row], self.indptr[row + 1]
+        total, covered = as_element(right, 0), as_element(centers.norms, 0)
+        for entry in team_share(team, start, stop):
+            value = right[self.indices[entry]]
+            difference, wide = self.values[entry] - value, as_element(centers.norms, value)
+            total += difference * difference
+            covered += wide * wide
+        total, norm = team_sum(team, total), centers.norms[center]
+        rest = as_element(right, norm - team_sum(team, covered))
+        if total + rest < self.cancellation * norm:
+            rest = _sum_of_gaps(team, self, start, stop, right)
+        return total + max(rest, as_element(right, 0))
+
+    @device_function
+    def stage_row(self, team: Team, row: int, position: int) -> None:
+        """Note a row and its bias at a position of the stage."""
+        norm = as_element(self.values, 0)
+        for entry in team_share(team, self.indptr[row], self.indptr[row + 1]):
+            norm += self.values[entry] * self.values[entry]
+        norm = team_sum(team, norm)
+        if team_lane(team) == 0:
+            self.stage.values[position] = row
+            self.stage.bias[position] = np.float32(norm) * self.half
+
+    @device_function
+    def stage_center(self, team: Team, centers: Centers, center: int) -> None:
+        """Bring the panel and the norm up to date with a centre's values."""
+        values = advance(centers.values, center * self.n_features)
+        norm = as_element(centers.norms, 0)
+        for feature in team_share(team, 0, self.n_features):
+            wide = as_element(centers.norms, values[feature])
+            norm += wide * wide
+            centers.panel.values[feature * centers.panel.depth + center] = np.float32(wide)
+        norm = team_sum(team, norm)
+        if team_lane(team) == 0:
+            centers.norms[center] = norm
+            centers.panel.bias[center] = np.float32(norm) * self.half
+
+    @device_function
+    def score_tile(
+        self,
+        item: Item,
+        team: Team,
+        n_rows: int,
+        centers: Centers,
+        first: int,
+        count: int,
+        memory: TileMemory,
+    ) -> None:
+        """Score the staged rows that `memory` lists against `count` centres from `first`."""
+        panel = centers.panel
+        for slot in group_teams(item, team, n_rows):
+            row = self.stage.values[memory.positions[slot]]
+            scores = advance(memory.scores, slot * SCORE_STRIDE)
+            for column in team_share(team, 0, count):
+                scores[column] = panel.bias[first + column]
+            for entry in range(self.indptr[row], self.indptr[row + 1]):
+                value = np.float32(self.values[entry])
+                columns = advance(panel.values, self.indices[entry] * panel.depth + first)
+                for column in team_share(team, 0, count):
+                    scores[column] -= value * columns[column]
+
+
+Rows: TypeAlias = DenseRows | SparseRows
+
+
+@device_function
+def _sum_of_gaps(team: Team, rows: SparseRows, start: int, stop: int, center: Array) -> Scalar:
+    """The sum of a centre's squares at the features that a row does not store."""
+    total, feature = as_element(center, 0), 0
+    for entry in range(start, stop + 1):
+        stored = np.int64(rows.indices[entry]) if entry < stop else rows.n_features
+        for gap in team_share(team, feature, stored):
+            total += center[gap] * center[gap]
+        feature = stored + 1  # type: ignore[assignment]
+    return team_sum(team, total)

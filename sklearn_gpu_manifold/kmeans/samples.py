@@ -1,0 +1,237 @@
+"""A matrix and its weights, made ready for k-means on one device."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..backend import (
+    Array,
+    Device,
+    Scalar,
+    Static,
+    Team,
+    as_element,
+    device_function,
+    kernel,
+    team_lane,
+    team_max,
+    team_share,
+    team_sum,
+)
+from ..backend.tile import COLUMN_GRANULE, TILE_COLUMNS, Panel
+from ..distance.screen import Frame, choose_frame
+from ..matrices import Csr
+from .rows import Centers, DenseRows, Rows, SparseRows
+
+# A batch's rows share out into fuller tiles the more they are, but must stay in a near cache.
+_STAGED_BYTES = 2**20
+_TYPICAL_SAMPLE = 31
+
+
+class Weights(NamedTuple):
+    """Sample weights, divided by a power of two that leaves them at most 1."""
+
+    values: Array
+    step: int  # 0 if all rows share one weight
+
+    @device_function
+    def row_weight(self, row: int) -> Scalar:
+        """The weight of one row."""
+        return self.values[row * self.step]
+
+
+@dataclass(frozen=True)
+class Samples:
+    """What every stage takes. Make it with `prepare`."""
+
+    device: Device
+    rows: Rows
+    n_rows: int
+    magnitude: float  # no value is larger
+    typical: float  # the size of the differences that matter
+    weights: Weights
+    weight_unit: float  # what the weights were divided by
+    least_weight: float  # the smallest that is not zero, after that division; 0 if there is none
+    team: Static  # the lanes that share a row
+    slack: float  # a factor that covers the rounding of two distances
+    n_workers: int  # work-groups that have room on the stage
+    batch_rows: int  # the room of each
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """float32 or float64."""
+        return self.rows.values.dtype
+
+
+def most_batch_rows(device: Device) -> int:
+    """The rows that a work-group can keep track of in its local memory."""
+    return 1024 if device.max_lanes == 1 else 256
+
+
+def unit_weights(device: Device, dtype: np.dtype[Any]) -> Weights:
+    """A weight of 1 for every row."""
+    return Weights(device.upload(np.ones(1, dtype)), 0)
+
+
+def prepare(
+    device: Device, values: Array | Csr, magnitude: float, weights: NDArray[Any] | None = None
+) -> Samples:
+    """Wrap a matrix whose `magnitude` needs no `safe_scale`, and its non-negative host weights."""
+    if isinstance(values, Csr):
+        n_rows, dtype, depth = values.n_rows, values.data.dtype, 1
+        n_terms = int((values.indptr[1:] - values.indptr[:-1]).max())
+    else:
+        (n_rows, n_terms), dtype = values.shape, values.dtype
+        depth = _round_up(n_terms, device.tile.depth_granule)
+    n_workers = min(device.concurrency, -(-n_rows // device.tile.rows))
+    batch_rows = min(most_batch_rows(device), _STAGED_BYTES // (4 * depth), n_rows // n_workers)
+    batch_rows = min(_round_up(max(batch_rows, 1), device.tile.rows), most_batch_rows(device))
+
+    n_positions = n_workers * batch_rows + TILE_COLUMNS
+    rows: Rows
+    if isinstance(values, Csr):
+        rows, typical = _sparse_rows(device, values, n_positions, n_terms)
+    else:
+        rows, typical = _dense_rows(device, values, n_positions, depth)
+
+    unit, least = 1.0, 1.0
+    if weights is None:
+        relative = unit_weights(device, dtype)
+    else:
+        unit = 2.0 ** math.ceil(math.log2(weights.max() or 1))
+        least = float(weights.min(where=weights > 0, initial=weights.max())) / unit
+        relative = Weights(device.upload((weights / np.float64(unit)).astype(dtype)), 1)
+    team = Static(min(device.max_team, 4 if n_terms <= 32 else 16))
+    slack = 1 + (n_terms + 16) * 2.0**-23
+    sizes = (team, slack, n_workers, batch_rows)
+    return Samples(device, rows, n_rows, magnitude, typical, relative, unit, least, *sizes)
+
+
+def make_centers(samples: Samples, values: Array, ranks: Array | None = None) -> Centers:
+    """Centres with these dense `values`, which are not copied. `ranks` defaults to their order."""
+    device, rows, size = samples.device, samples.rows, values.shape[0]
+    n_positions = _round_up(size, COLUMN_GRANULE)
+    if isinstance(rows, SparseRows):
+        panel = _blank_panel(device, n_positions * rows.n_features, n_positions, n_positions)
+        norms = device.empty(size, np.float64 if device.has_float64 else np.float32)
+    else:
+        panel = _dense_panel(device, n_positions + TILE_COLUMNS, rows.stage.depth)
+        norms = panel.bias
+    centers = Centers(values, size, device.arange(size) if ranks is None else ranks, panel, norms)
+    device.for_each_team(_stage_center, size, rows, centers, width=32)
+    return centers
+
+
+def copy_rows(samples: Samples, listed: NDArray[Any]) -> Array:
+    """The listed rows as a dense device matrix."""
+    device, rows = samples.device, samples.rows
+    copies = device.zeros((len(listed), rows.n_features), samples.dtype)
+    on_device = device.upload(listed.astype(np.int32))
+    device.for_each_team(_copy_row, len(listed), rows, on_device, copies, width=32)
+    return copies
+
+
+def scaled(values: Any, factor: float) -> Any:
+    """A host or device matrix times a power of two."""
+    if isinstance(values, Csr):
+        return values._replace(data=scaled(values.data, factor))
+    root = math.sqrt(factor if math.log2(factor) % 2 == 0 else factor / 2)  # each fits the type
+    kind = values.dtype.type
+    return values if factor == 1 else values * kind(root) * kind(factor / root)
+
+
+def unit_rows(device: Device, values: Array | Csr) -> tuple[Array | Csr, NDArray[np.intp]]:
+    """A matrix with each row scaled to length 1, and the all-zero rows, which stay so."""
+    if isinstance(values, Csr):
+        starts, data = values.indptr, values.data
+    else:
+        starts, data = device.arange(values.shape[0] + 1, np.int64) * values.shape[1], values
+    units, is_zero = device.empty(data.shape, data.dtype), device.empty(starts.size - 1, np.uint8)
+    device.for_each_team(_unit_row, is_zero.size, starts, data, units, is_zero)
+    zero_rows = np.flatnonzero(device.download(is_zero))
+    return values._replace(data=units) if isinstance(values, Csr) else units, zero_rows
+
+
+def _round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
+
+
+def _blank_panel(device: Device, n_words: int, n_positions: int, depth: int) -> Panel:
+    values = device.empty(n_words, np.float32)  # aligned, which `zeros` does not promise
+    values.fill(0)
+    return Panel(values, device.zeros(n_positions, np.float32), depth)
+
+
+def _dense_panel(device: Device, n_positions: int, depth: int) -> Panel:
+    n_words = n_positions * depth * device.tile.value_bits // 32
+    return _blank_panel(device, n_words, n_positions, depth)
+
+
+def _dense_rows(
+    device: Device, values: Array, n_positions: int, depth: int
+) -> tuple[DenseRows, float]:
+    frame: Frame = choose_frame(device, values)
+    stage = _dense_panel(device, n_positions, depth)
+    as_columns = Static(not device.tile.one_layout)
+    rows = DenseRows(values, values.shape[1], stage, frame.unit, frame, as_columns)
+    return rows, 2.0**6 / frame.scale
+
+
+def _sparse_rows(
+    device: Device, matrix: Csr, n_positions: int, n_terms: int
+) -> tuple[SparseRows, float]:
+    data, indices = matrix.data, matrix.indices
+    if data.size == 0:  # a device may have no pointer to an empty array
+        data, indices = device.zeros(1, data.dtype), device.zeros(1, np.int32)
+    stage = Panel(device.empty(n_positions, np.int32), device.empty(n_positions, np.float32), 1)
+    half = 0.5 - (n_terms + 8) * 2.0**-23
+    # Only float32 rows on a device with float64 have a norm with digits to spare.
+    cancellation = 2.0**-24 if device.has_float64 else 2.0**-3
+    if data.dtype == np.float64:
+        cancellation = 2.0**-10
+    rows = SparseRows(
+        data, matrix.n_columns, stage, 2.0, matrix.indptr, indices, half, cancellation
+    )
+    sample = np.abs(device.download(data[:: -(-data.size // _TYPICAL_SAMPLE)]))
+    return rows, float(np.median(sample[sample > 0])) if sample.any() else 1.0
+
+
+@kernel
+def _stage_center(team: Team, center: int, rows: Rows, centers: Centers) -> None:
+    """A team owns one centre, and writes its part of the panel."""
+    rows.stage_center(team, centers, center)
+
+
+@kernel
+def _copy_row(team: Team, index: int, rows: Rows, listed: Array, copies: Array) -> None:
+    """A team owns one listed row, and writes its stored entries into a row of zeros."""
+    start, stop = rows.entry_span(listed[index])
+    for entry in team_share(team, start, stop):
+        copies[index * rows.n_features + rows.entry_feature(entry, start)] = rows.values[entry]
+
+
+@kernel
+def _unit_row(
+    team: Team, row: int, starts: Array, values: Array, units: Array, is_zero: Array
+) -> None:
+    """A team owns one row. Dividing by its largest value first keeps the squares in range."""
+    start, stop = starts[row], starts[row + 1]
+    largest = norm = as_element(values, 0)
+    for entry in team_share(team, start, stop):
+        largest = max(largest, abs(values[entry]))
+    largest = team_max(team, largest)
+    if team_lane(team) == 0:
+        is_zero[row] = largest == 0
+    if largest == 0:
+        largest = norm = as_element(values, 1)
+    for entry in team_share(team, start, stop):
+        units[entry] = values[entry] / largest
+        norm += units[entry] * units[entry]
+    length = math.sqrt(team_sum(team, norm))
+    for entry in team_share(team, start, stop):
+        units[entry] /= length

@@ -1,0 +1,176 @@
+"""The iterations are Lloyd's, whatever the bounds skip, and labels are the true nearest centres."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn import cluster
+from sklearn.datasets import make_blobs
+from sklearn.exceptions import ConvergenceWarning
+
+from sklearn_gpu_manifold import KMeans
+from sklearn_gpu_manifold.kmeans import sums
+
+FORMS = pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
+DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+
+
+def blobs(n_rows, n_features, dtype=np.float64):
+    X = make_blobs(n_rows, n_features, centers=12, cluster_std=2.5, random_state=0)[0]
+    return X.astype(dtype)
+
+
+def assert_nearest(model, X):
+    """Labels and inertia are those of a float64 brute force, up to the input's rounding."""
+    dense = X.toarray() if sparse.issparse(X) else X
+    squared = cdist(dense, model.cluster_centers_, "sqeuclidean")
+    own, rounding = (
+        squared[np.arange(len(dense)), model.labels_],
+        1e-5 if X.dtype == "f4" else 1e-11,
+    )
+    assert_allclose(own, squared.min(axis=1), rtol=rounding)
+    assert model.inertia_ == pytest.approx(own.sum(), rel=rounding, abs=0)
+    assert_array_equal(model.predict(X), model.labels_)
+
+
+def assert_same_fit(model, peer):
+    assert model.n_iter_ == peer.n_iter_
+    assert_array_equal(model.labels_, peer.labels_)
+    assert_allclose(model.cluster_centers_, peer.cluster_centers_, atol=1e-11)
+    assert model.inertia_ == pytest.approx(peer.inertia_, rel=1e-11)
+
+
+@FORMS
+@pytest.mark.parametrize(
+    ("n_rows", "n_features", "n_clusters"),
+    [(2049, 1, 17), (5000, 2, 1100), (3000, 31, 129), (1023, 33, 65), (1500, 129, 200)],
+)
+def test_follows_scikit_learn(device_name, form, n_rows, n_features, n_clusters):
+    X = blobs(n_rows, n_features)
+    X[:, 2:] *= X[:, 2:] > 0
+    options = {"n_clusters": n_clusters, "init": X[:n_clusters], "max_iter": 25, "tol": 0}
+    model = KMeans(**options, device=device_name).fit(form(X))
+    assert_same_fit(model, cluster.KMeans(**options).fit(X))
+
+
+@FORMS
+@pytest.mark.parametrize("tol", [1e-1, 1e-2, 1e-3])
+def test_tolerance_is_relative_to_the_variance(device_name, form, tol):
+    X = np.maximum(blobs(2000, 6) * 7 + 20, 0)
+    options = {"n_clusters": 20, "init": X[:20], "tol": tol}
+    model = KMeans(**options, device=device_name).fit(form(X))
+    assert_same_fit(model, cluster.KMeans(**options).fit(X))
+
+
+@FORMS
+def test_empty_clusters_are_refilled_as_in_scikit_learn(device_name, form):
+    X = blobs(1000, 5)
+    start = X[:80].copy()
+    start[41] = 1000
+    model = KMeans(80, init=start, tol=0, device=device_name).fit(form(X))
+    assert_same_fit(model, cluster.KMeans(80, init=start, tol=0).fit(X))
+
+    start[[3, 7, 70]] = start[2]  # which of several empty clusters takes which row is unspecified
+    model = KMeans(80, init=start, tol=0, device=device_name).fit(form(X))
+    assert model.inertia_ == pytest.approx(cluster.KMeans(80, init=start, tol=0).fit(X).inertia_)
+
+
+@FORMS
+def test_integer_weights_act_as_repeated_rows(device_name, form):
+    X, weights = blobs(900, 4), np.random.default_rng(0).integers(0, 4, 900)
+    start = np.vstack([X[:29], np.full(4, 99.0)])
+    weights[:29] = 1
+    model = KMeans(30, init=start, tol=0, device=device_name)
+    weights[cdist(X, start).min(axis=1).argsort()[-2:]] = 1, 0  # the row that refills a cluster
+    model.fit(form(X), sample_weight=weights)
+    repeated = cluster.KMeans(30, init=start, tol=0).fit(np.repeat(X, weights, axis=0))
+    assert_allclose(model.cluster_centers_, repeated.cluster_centers_, atol=1e-11)
+    assert model.inertia_ == pytest.approx(repeated.inertia_)
+    assert model.score(form(X), sample_weight=weights) == pytest.approx(-model.inertia_)
+
+
+@DTYPES
+def test_tiny_weights_keep_their_digits(device_name, dtype):
+    X = np.random.default_rng(0).normal(size=(200, 3)).astype(dtype)
+    X[100:] += 50
+    weights = np.repeat([1e10, 1e-15], 100)
+    model = KMeans(2, init=X[[0, 100]], device=device_name).fit(X, sample_weight=weights)
+    means = X.reshape(2, 100, 3).mean(axis=1, dtype=np.float64)
+    assert_allclose(model.cluster_centers_, means, rtol=20 * np.finfo(dtype).eps)
+
+
+@FORMS
+@DTYPES
+@pytest.mark.parametrize("trouble", ["outlier", "column", "constant column", "shift", "ties"])
+def test_hard_data_gets_exact_labels_and_means(device_name, form, dtype, trouble):
+    X = blobs(1500, 8, dtype)
+    X[X < -3] = 0
+    if trouble == "outlier":
+        X[700] += 1e8
+    elif trouble == "column":
+        X[:, 3] *= 1e6
+    elif trouble == "constant column":
+        X[:, 3] = 1e6
+    else:
+        X = X + 1e5 if trouble == "shift" else np.round(X / 4)
+    model = KMeans(70, init=X[:70], tol=0, device=device_name).fit(form(X))
+    assert model.n_iter_ < model.max_iter
+    assert_nearest(model, form(X))
+    means = [X[model.labels_ == label].mean(axis=0, dtype=np.longdouble) for label in range(70)]
+    assert_allclose(model.cluster_centers_, means, 2 * np.finfo(dtype).eps, np.finfo(dtype).eps)
+
+
+@DTYPES
+@pytest.mark.parametrize(("shift", "scale"), [(1e5, 1), (1e6, 1), (0, 1e-12), (0, 1e18)])
+def test_quality_does_not_depend_on_place_or_scale(device_name, dtype, shift, scale):
+    X = (blobs(3000, 50) * scale + shift).astype(dtype)
+    model = KMeans(12, random_state=0, n_init=3, device=device_name).fit(X)
+    peer = cluster.KMeans(12, random_state=0, n_init=3).fit((X.astype("f8") - shift) / scale)
+    assert model.inertia_ / scale**2 == pytest.approx(peer.inertia_, rel=1e-3)
+    assert_nearest(model, X)
+    assert_allclose(model.transform(X), cdist(X, model.cluster_centers_), rtol=1e-5)
+
+
+def test_ties_go_to_the_first_centre(device_name):
+    grid = np.indices((40, 40), np.float32).reshape(2, -1).T
+    centers = np.random.default_rng(0).permutation(grid[(grid % 2 == 0).all(axis=1)])
+    weights = (grid % 2 == 0).all(axis=1)  # holds the centres still
+    model = KMeans(400, init=centers, device=device_name).fit(grid, sample_weight=weights)
+    assert_array_equal(model.labels_, cdist(grid, centers).argmin(axis=1))
+    assert_array_equal(model.predict(grid), model.labels_)
+
+
+def test_close_rows_keep_their_inertia(device_name):
+    X = np.array([[-1.0001], [-0.9999], [0.9999], [1.0001]], np.float32)
+    model = KMeans(2, random_state=0, device=device_name).fit(X)
+    assert model.inertia_ == pytest.approx(4e-8, rel=0.01)
+
+
+@FORMS
+@pytest.mark.parametrize("value", [0, 0.1])
+def test_equal_rows_are_one_cluster(device_name, form, value):
+    X = np.full((3001, 50), value, np.float32)
+    with pytest.warns(ConvergenceWarning, match=r"distinct clusters \(1\)"):
+        model = KMeans(5, random_state=0, device=device_name).fit(form(X))
+    assert (model.n_iter_, model.inertia_) == (1, 0)
+    assert_array_equal(model.cluster_centers_, X[:5])
+
+
+def test_half_the_rows_may_be_copies(device_name):
+    X = blobs(4000, 40, np.float32)
+    X[::2] = X[0]
+    model = KMeans(30, init="random", n_init=1, random_state=0, device=device_name).fit(X)
+    assert len(np.unique(model.labels_)) == 30
+    assert_nearest(model, X)
+
+
+@FORMS
+def test_threads_and_shared_sums_change_no_bit(form, monkeypatch):
+    X = form(blobs(6000, 30, np.float32))
+    fits = [KMeans(40, random_state=0, device="cpu", n_jobs=n).fit(X) for n in (1, 2)]
+    monkeypatch.setattr(sums, "_PRIVATE_ELEMENTS", -1)
+    fits.append(KMeans(40, random_state=0, device="cpu").fit(X))
+    for fit in fits[1:]:
+        assert_array_equal(fit.cluster_centers_, fits[0].cluster_centers_)
+        assert fit.inertia_ == fits[0].inertia_

@@ -1,0 +1,89 @@
+"""The seeds are as good as those of scikit-learn's greedy k-means++."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import cluster
+from sklearn.datasets import load_digits, make_blobs
+from sklearn.metrics import pairwise_distances_argmin_min
+
+from sklearn_gpu_manifold import KMeans
+from sklearn_gpu_manifold.kmeans import prepare
+from sklearn_gpu_manifold.kmeans.potentials import draw, measure_potentials
+from sklearn_gpu_manifold.kmeans.seeding import plus_plus_rows, random_rows
+from sklearn_gpu_manifold.matrices import upload_matrix
+
+
+def samples_of(device, X, weights=None):
+    data = upload_matrix(device, X)
+    return prepare(device, data.values, data.magnitude, weights)
+
+
+def seeds(device, X, n_clusters, seed=0, weights=None):
+    return plus_plus_rows(samples_of(device, X, weights), n_clusters, np.random.RandomState(seed))
+
+
+def potential(X, rows):
+    return np.square(pairwise_distances_argmin_min(X, X[rows])[1]).sum()
+
+
+@pytest.mark.parametrize("init", ["k-means++", "random"])
+def test_a_small_fit_is_scikit_learns_for_the_same_seed(device_name, init):
+    X = np.random.default_rng(0).normal(size=(400, 5))
+    model = KMeans(9, init=init, random_state=3, device=device_name).fit(X)
+    peer = cluster.KMeans(9, init=init, random_state=3).fit(X)
+    assert_allclose(model.cluster_centers_, peer.cluster_centers_)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
+def test_rounds_match_the_greedy_loop(device, form):
+    X = load_digits().data.astype(np.float32)
+    ours = np.mean([potential(X, seeds(device, form(X), 150, seed)) for seed in range(3)])
+    theirs = [cluster.kmeans_plusplus(X, 150, random_state=seed)[1] for seed in range(3)]
+    # Without the greedy choice the potential is about 15% higher.
+    assert ours <= 1.02 * np.mean([potential(X, rows) for rows in theirs])
+
+
+def test_a_pool_finds_every_cluster_however_small(device):
+    sizes = [4000] * 10 + [3] * 30
+    X, y = make_blobs(sizes, 6, cluster_std=0.01, random_state=0)
+    assert len(set(y[seeds(device, X.astype(np.float32), 40)])) == 40
+
+
+def test_rows_without_weight_are_never_seeds(device):
+    X = np.random.default_rng(0).normal(size=(40_000, 4)).astype(np.float32)
+    weights = np.arange(40_000) % 2.0
+    X[::2] *= 100
+    rows = seeds(device, X, 30, weights=weights)
+    assert len(set(rows)) == 30
+    assert weights[rows].all()
+    samples = samples_of(device, X, weights)
+    assert weights[random_rows(samples, 30, np.random.RandomState(0))].all()
+
+
+def test_seeds_repeat_only_once_every_distinct_row_is_taken(device):
+    X = np.tile(np.random.default_rng(0).normal(size=(7, 4)).astype(np.float32), (6000, 1))
+    assert len(set(seeds(device, X, 10)[:7] % 7)) == 7
+
+
+def test_many_random_rows_differ(device):
+    samples = samples_of(device, np.zeros((140_000, 1), np.float32))
+    assert len(set(random_rows(samples, 5000, np.random.RandomState(0)))) == 5000
+
+
+def test_draws_are_in_proportion_to_potential(device):
+    distances = (np.arange(1000) % 4).astype(np.float32)
+    samples = samples_of(device, distances[:, None])
+    arguments = device.arange(1000), samples.weights, device.upload(distances)
+    _, rows = draw(
+        samples, measure_potentials(samples, *arguments), 50_000, np.random.RandomState(0)
+    )
+    assert_allclose(np.bincount(rows % 4) / 50_000, np.array([0, 1, 4, 9]) / 14, rtol=0.05)
+    assert_allclose(np.bincount(rows // 200), 10_000, rtol=0.05)
+
+
+def test_a_seed_repeats_the_fit(device_name):
+    X = load_digits().data.astype(np.float32)
+    first, second = (KMeans(100, random_state=1, device=device_name).fit(X) for _ in range(2))
+    assert_array_equal(first.cluster_centers_, second.cluster_centers_)

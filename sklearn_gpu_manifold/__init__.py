@@ -1,12 +1,14 @@
 """UMAP, t-SNE, k-means and HDBSCAN as scikit-learn estimators, on CPUs and GPUs."""
 
 from .backend import DeviceUnavailableError, available_devices
+from .hdbscan import HDBSCAN
 from .kmeans import KMeans
 from .patch import patch_sklearn, unpatch_sklearn
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "HDBSCAN",
     "DeviceUnavailableError",
     "KMeans",
     "available_devices",

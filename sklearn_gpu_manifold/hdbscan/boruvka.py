@@ -1,0 +1,199 @@
+"""The exact minimum spanning tree of mutual reachability, by Borůvka's rounds on the device.
+
+In a round, each row first takes the cheapest edge that its neighbour list offers. Only rows that
+could still beat their component's best then ask the index. Weights are in the index's reduced
+distances, and rows are its positions, until the tree is read out.
+
+Which rows ask, and how far they look, depends on timing. The tree does not: a bound that rests on
+timing never hides an edge that ties with it.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..backend import (
+    Array,
+    Device,
+    Scalar,
+    as_element,
+    bits_float,
+    device_function,
+    float_bits,
+    kernel,
+)
+from ..graph import from_neighbors
+from ..matrices import Csr
+from ..neighbors import Index, Neighbors
+from .forest import (
+    IDLE_COMPONENT,
+    LARGEST_SIZE,
+    Forest,
+    infinite_bits,
+    lower,
+    merge_components,
+    single_rows,
+    sorted_edges,
+)
+from .linkage import SpanningTree
+
+# Longer lists than the core distance needs spare scans, and cost a dearer first search.
+_SHORTEST_LIST = 8
+_UNREAD, _EXHAUSTED = -2, -1
+
+
+class _Lists(NamedTuple):
+    """The edges that are known without a scan."""
+
+    edges: Csr
+    best: Array  # for each row, the place in its list of its cheapest edge out of its component
+
+
+class _Search(NamedTuple):
+    """Each row's hunt for an edge out of its component. It is the consumer of the index's scan."""
+
+    forest: Forest
+    cores: Array
+    ceilings: Array  # for each component, the bits of the weight from which on edges are of no use
+    runs: Array  # for each row, how often the component changes before it
+
+    @device_function
+    def limit(self, row: int) -> Scalar:
+        """The weight to beat, or 0 if the row cannot."""
+        ceiling = bits_float(self.ceilings[self.forest.components[row]])
+        bound = min(self.forest.weights[row], ceiling)
+        return bound if self.forest.floors[row] < bound else as_element(self.cores, 0)
+
+    @device_function
+    def wants(self, row: int, start: int, stop: int) -> bool:
+        """Whether any of these columns is in another component."""
+        components = self.forest.components
+        return components[start] != components[row] or self.runs[start] != self.runs[stop - 1]
+
+    @device_function
+    def offer(self, row: int, column: int, reduced: Scalar) -> None:
+        """Keep the edge if it is the row's best, and tell both components of it."""
+        forest = self.forest
+        weight = max(reduced, max(self.cores[row], self.cores[column]))
+        if weight < forest.weights[row] and forest.components[column] != forest.components[row]:
+            forest.weights[row], forest.partners[row] = weight, column
+            lower(self.ceilings, forest.components[row], float_bits(weight) + 1)
+            lower(self.ceilings, forest.components[column], float_bits(weight) + 1)
+
+
+def neighbor_lists(index: Index[Any], min_samples: int) -> Neighbors:
+    """The nearest positions of each position: enough for core distances and the first rounds."""
+    return index.nearest(min(max(min_samples, _SHORTEST_LIST), index.order.size))
+
+
+def tree_of_index(
+    index: Index[Any], neighbors: Neighbors, min_samples: int, alpha: float
+) -> SpanningTree:
+    """The tree over all pairs of rows, at `max(distance / alpha, either core distance)`."""
+    device, cores = index.device, neighbors.distances[:, min_samples - 1].copy()
+    core_distances = device.empty(cores.size, cores.dtype)
+    core_distances[index.order] = index.to_distances(cores)
+    forest = single_rows(device, floors=neighbors.distances[:, -1].copy())
+    lists = from_neighbors(device, *neighbors)
+    _grow(device, forest, lists, cores if alpha == 1 else _stretched(index, cores, alpha), index)
+    sources, targets, reduced = sorted_edges(device, forest, index.order)
+    tree = _on_host(device, sources, targets, index.to_distances(reduced), core_distances)
+    if alpha == 1:
+        return tree
+    floors = np.maximum(tree.core_distances[tree.sources], tree.core_distances[tree.targets])
+    weights = np.maximum((tree.weights / alpha).astype(cores.dtype), floors)
+    return tree._replace(weights=np.maximum.accumulate(weights))  # rounding must not reorder
+
+
+def _stretched(index: Index[Any], cores: Array, alpha: float) -> Array:
+    """Reduced distances `alpha` times as long, which stay in order past a metric's diameter."""
+    device = index.device
+    wanted = index.to_distances(cores) * cores.dtype.type(alpha)
+    reduced = index.to_reduced(wanted)
+    wanted, reached, reduced = map(device.download, (wanted, index.to_distances(reduced), reduced))
+    is_past = reached < wanted * (1 - np.sqrt(np.finfo(cores.dtype).eps))
+    return device.upload(np.where(is_past, reduced + wanted, reduced))
+
+
+def tree_of_graph(device: Device, graph: Csr, cores: Array) -> SpanningTree:
+    """The tree over the entries of a symmetric graph, at `max(entry, either core distance)`."""
+    forest = single_rows(device, floors=cores.copy())
+    _grow(device, forest, graph, cores, index=None)
+    return _on_host(device, *sorted_edges(device, forest, device.arange(cores.size)), cores)
+
+
+def _on_host(device: Device, *arrays: Array) -> SpanningTree:
+    sources, targets, weights, cores = map(device.download, arrays)
+    return SpanningTree(sources, targets, np.asarray(weights, float), np.asarray(cores, float))
+
+
+def _grow(
+    device: Device, forest: Forest, edges: Csr, cores: Array, index: Index[Any] | None
+) -> None:
+    """Run rounds until one component is left, or no finite edge joins two."""
+    n_rows = cores.size
+    lists = _Lists(edges, device.full(n_rows, _UNREAD, np.int32))
+    asks, changes = device.empty(n_rows, np.uint8), device.empty(n_rows, np.uint8)
+    while True:
+        ceilings = infinite_bits(device, n_rows, cores.dtype)
+        device.for_each(_read_list, n_rows, forest, lists, cores, ceilings)
+        if index is not None:
+            device.for_each(_mark_askers, n_rows, forest, ceilings, n_rows, asks, changes)
+            askers = device.flatnonzero(asks)
+            if askers.size:
+                index.scan(_Search(forest, cores, ceilings, device.offsets(changes)), askers)
+        if not merge_components(device, forest):
+            return
+
+
+@device_function
+def _best_listed(forest: Forest, edges: Csr, cores: Array, row: int) -> int:
+    """The place in the row's list of its first cheapest edge out of its component."""
+    start, component, core = edges.indptr[row], forest.components[row], cores[row]
+    best, least = _EXHAUSTED, as_element(cores, np.float32(np.inf))
+    for entry in range(start, edges.indptr[row + 1]):
+        column = edges.indices[entry]
+        if forest.components[column] != component:
+            weight = max(edges.data[entry], cores[column])
+            if weight < least:
+                best, least = entry - start, weight
+                if weight <= core:
+                    break
+    return best
+
+
+@kernel
+def _read_list(row: int, forest: Forest, lists: _Lists, cores: Array, ceilings: Array) -> None:
+    """An item writes its row's best listed edge, and lowers its component's ceiling to it.
+
+    The largest component is named idle: the others' edges reach it, so it need not search.
+    """
+    components, edges = forest.components, lists.edges
+    component, start, best = components[row], edges.indptr[row], np.int64(lists.best[row])
+    if components[forest.partners[row]] != component:  # last round's edge still leads out
+        lower(ceilings, component, float_bits(forest.weights[row]) + 1)
+    if best == _UNREAD or (best >= 0 and components[edges.indices[start + best]] == component):
+        lists.best[row] = best = _best_listed(forest, edges, cores, row)
+    if best >= 0:
+        column = edges.indices[start + best]
+        weight = abs(max(edges.data[start + best], max(cores[row], cores[column])))  # not -0.0
+        forest.weights[row], forest.partners[row] = weight, column
+        lower(ceilings, component, float_bits(weight))
+    else:
+        forest.weights[row], forest.partners[row] = np.float32(np.inf), row
+    forest.floors[row] = max(forest.floors[row], cores[row])
+    if component == row and forest.sizes[row] == forest.status[LARGEST_SIZE]:
+        lower(forest.status, IDLE_COMPONENT, row)
+
+
+@kernel
+def _mark_askers(
+    row: int, forest: Forest, ceilings: Array, n_rows: int, asks: Array, changes: Array
+) -> None:
+    """An item writes whether its row must scan, and whether the next is in another component."""
+    component = forest.components[row]
+    is_idle = component == forest.status[IDLE_COMPONENT]
+    asks[row] = not is_idle and forest.floors[row] < bits_float(ceilings[component])
+    changes[row] = component != forest.components[min(row + 1, n_rows - 1)]

@@ -1,0 +1,121 @@
+"""Answers questions about rows from a fitted clustering, on the device, in bounded batches."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..backend import Array, Device, select_device
+from ..matrices import DeviceMatrix, upload_matrix
+from ..neighbors import NeighborSearch
+from .condense import Hierarchy
+from .exclusions import find_exclusions, mark_exclusions
+from .exemplars import exemplar_labels, given_distances, measured_distances
+from .membership import ClusterTree, cluster_tree, memberships
+from .placement import Places, n_candidates, place_rows, upload_hierarchy
+from .scores import with_finite_densities
+from .selection import Selection, label_rows
+
+# Rows x (neighbours + clusters) in a batch: it bounds the working memory, to a few hundred MB.
+_BATCH_VALUES = 2**24
+
+
+class Predictor:
+    """A fitted clustering on a device, with a search among its finite rows.
+
+    `kept` lists those rows, and `cores` and `hierarchy` hold only them.
+    """
+
+    def __init__(
+        self,
+        device: Device,
+        search: NeighborSearch,
+        kept: NDArray[np.intp],
+        cores: NDArray[Any],
+        hierarchy: Hierarchy,
+        selection: Selection,
+        settings: dict[str, Any],
+    ) -> None:
+        self._device, self._search, self._kept = device, search, kept
+        self._hierarchy, self._selection = hierarchy, selection
+        self._min_samples, self._alpha = settings["min_samples"], settings["alpha"]
+        self._is_precomputed = settings["metric"] == "precomputed"
+        self._dtype, self._n_labels = cores.dtype, len(selection.clusters)
+        self._cores = device.upload(cores)
+        self._tree = upload_hierarchy(device, hierarchy, cores.dtype)
+
+    def predict(self, data: DeviceMatrix) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+        """Each new row's label, its probability, and the fitted row that it joins by, or -1."""
+        exclusions = self._exclusions(data)
+        homes, levels = np.zeros(len(exclusions), np.int32), np.full(len(exclusions), np.inf)
+        anchors = np.full(len(exclusions), -1, np.intp)
+        for rows, batch in self._batches(data, exclusions, 0):
+            homes[rows], levels[rows], found = map(self._device.download, self._place(batch))
+            anchors[rows] = self._kept[found]
+        placed = self._hierarchy._replace(homes=homes, levels=levels)
+        labels, probabilities = label_rows(select_device("cpu", 1), placed, self._selection)
+        mark_exclusions(exclusions, labels, probabilities)
+        return labels, probabilities, anchors
+
+    def shares(self, data: DeviceMatrix, *, is_fitted: bool = False) -> NDArray[Any]:
+        """Each row's membership of each flat cluster, and last of noise."""
+        result = np.zeros((data.shape[0], self._n_labels + 1), self._dtype)
+        result[:, -1] = 1
+        if self._n_labels == 0:
+            return result
+        device, start = self._device, 0
+        for rows, batch in self._batches(data, self._exclusions(data), self._n_labels):
+            if is_fitted:
+                places = [array[start : start + len(rows)] for array in self._tree[:2]]
+                start += len(rows)
+            else:
+                places = [*self._place(batch)[:2]]
+            distances = self._exemplar_distances(batch)
+            found = memberships(device, self._clusters, places[0], places[1], distances, is_fitted)
+            result[rows] = device.download(found)
+        return result
+
+    @functools.cached_property
+    def _clusters(self) -> ClusterTree:
+        hierarchy = with_finite_densities(self._hierarchy)
+        return cluster_tree(self._device, hierarchy, self._selection, self._dtype)
+
+    @functools.cached_property
+    def _exemplars(self) -> NDArray[np.int32]:
+        return exemplar_labels(self._hierarchy, self._selection)
+
+    def _exemplar_distances(self, batch: DeviceMatrix) -> Array:
+        if self._is_precomputed:
+            return self._device.upload(given_distances(self._exemplars, self._n_labels, batch))
+        return measured_distances(self._search.index, self._exemplars, self._n_labels, batch)
+
+    def _exclusions(self, data: DeviceMatrix) -> NDArray[np.int8]:
+        if not self._is_precomputed:
+            return find_exclusions(data)
+        if np.isnan(data.magnitude):
+            raise ValueError("np.nan values found in precomputed distances.")
+        return np.zeros(data.shape[0], np.int8)
+
+    def _place(self, batch: DeviceMatrix) -> Places:
+        k = n_candidates(self._min_samples, len(self._kept))
+        if self._is_precomputed and batch.is_sparse:
+            k = self._min_samples  # all that a graph must hold
+        neighbors = self._search.of_new(batch, k)
+        settings = self._min_samples, self._alpha
+        return place_rows(self._device, self._tree, self._cores, neighbors, *settings)
+
+    def _batches(
+        self, data: DeviceMatrix, exclusions: NDArray[np.int8], n_columns: int
+    ) -> Iterator[tuple[NDArray[np.intp], DeviceMatrix]]:
+        rows = np.flatnonzero(exclusions == 0)
+        size = max(_BATCH_VALUES // (2 * self._min_samples + n_columns), 1)
+        if len(rows) == data.shape[0] <= size:
+            yield rows, data
+            return
+        for start in range(0, len(rows), size):
+            part = rows[start : start + size]
+            yield part, upload_matrix(self._device, data.host[part])

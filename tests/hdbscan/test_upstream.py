@@ -1,0 +1,10 @@
+"""scikit-learn's own tests of HDBSCAN, on this package's class."""
+
+from sklearn_gpu_manifold import HDBSCAN
+from tests.upstream import upstream_tests
+
+LEFT_OUT = {
+    "test_labelling_*": "tests private functions",
+    "test_hdbscan_precomputed_copy[*False]": "expects the input to be overwritten, as it never is",
+}
+globals().update(upstream_tests("sklearn.cluster.tests.test_hdbscan", HDBSCAN, LEFT_OUT))

@@ -52,7 +52,7 @@ class _Packet(NamedTuple):
     """One lane's targets, and their running sums."""
 
     size: int
-    position: int  # of the first target in the tree; below zero if it is not in it
+    positions: Array  # in the tree, or -1
     x: Array
     y: Array
     z: Array
@@ -202,8 +202,10 @@ def _walk(
     """One lane owns a packet of targets. It opens a cell if any of them is too near."""
     start = index * packet_size
     size = 1 if packet_size == 1 else min(packet_size, n_targets - start)
-    own, memory = advance(targets, start * space.n_axes), private_array(_PACKET_VALUES, np.float32)
-    packet = _start_packet(space, own, size, start if in_tree else -_PACKET, memory)
+    memory, positions = private_array(_PACKET_VALUES, np.float32), private_array(_PACKET, np.int32)
+    packet = _start_packet(space, advance(targets, start * space.n_axes), size, positions, memory)
+    for i in range(size):
+        positions[i] = start + i if in_tree else -1
     node = 0
     while node != _END:
         cell, links = advance(tree.cells, node * _FIELDS), advance(tree.links, node * _FIELDS)
@@ -228,11 +230,13 @@ def _walk(
 
 
 @device_function
-def _start_packet(space: Space, targets: Array, size: int, position: int, memory: Array) -> _Packet:
+def _start_packet(
+    space: Space, targets: Array, size: int, positions: Array, memory: Array
+) -> _Packet:
     x, y, z = memory, advance(memory, _PACKET), advance(memory, 2 * _PACKET)
     sums = advance(memory, 3 * _PACKET)
     rest = advance(sums, _PACKET), advance(sums, 2 * _PACKET), advance(sums, 3 * _PACKET)
-    packet = _Packet(size, position, x, y, z, sums, rest[0], rest[1], rest[2])
+    packet = _Packet(size, positions, x, y, z, sums, rest[0], rest[1], rest[2])
     for i in range(size):
         x[i], y[i], z[i] = coordinates(targets, i, space.n_axes)
         packet.force_x[i] = packet.force_y[i] = packet.force_z[i] = packet.similarities[i] = ZERO
@@ -266,11 +270,12 @@ def _add_mass(
     space: Space, packet: _Packet, x: Scalar, y: Scalar, z: Scalar, first: int, count: int
 ) -> None:
     """Add `count` points from the position `first`, all at one place. None repels itself."""
-    whole, behind = np.float32(count), np.int32(packet.position - first)
+    whole = np.float32(count)
     for i in range(packet.size):
         dx, dy, dz, squared = _offset(space, packet, i, x, y, z)
         similarity, falloff = space.pair_terms(squared)
-        similarity *= whole - ONE if np.uint32(behind + i) < np.uint32(count) else whole
+        is_inside = np.uint32(packet.positions[i] - first) < np.uint32(count)
+        similarity *= whole - ONE if is_inside else whole
         packet.similarities[i] += similarity
         packet.force_x[i] += similarity * falloff * dx
         if space.n_axes > 1:

@@ -96,11 +96,12 @@ def three_gaps(
 @device_function
 def coordinates(points: Array, row: int, n_axes: int) -> tuple[Scalar, Scalar, Scalar]:
     """A point of at most three dimensions, padded with zeros."""
-    return (
-        points[row * n_axes],
-        points[row * n_axes + 1] if n_axes > 1 else ZERO,
-        points[row * n_axes + 2] if n_axes > 2 else ZERO,
-    )
+    # Literal strides: given a variable one, LLVM vectorises a loop only for a stride of 1.
+    if n_axes == 1:
+        return points[row], ZERO, ZERO
+    if n_axes == 2:
+        return points[2 * row], points[2 * row + 1], ZERO
+    return points[3 * row], points[3 * row + 1], points[3 * row + 2]
 
 
 def is_gpu(device: Device) -> bool:

@@ -48,6 +48,13 @@ class Method(Protocol):
         """Write the repulsion of the points on one another."""
 
 
+def prefers_all_pairs(device: Device, space: Space, n_points: int, method: str) -> bool:
+    """Whether to sum over all pairs rather than walk a tree, where no grid is used."""
+    if method in ("exact", "barnes_hut"):
+        return method == "exact"
+    return n_points <= _ALL_PAIRS_BEAT_TREE[is_gpu(device)] or space.n_axes > MOST_TREE_AXES
+
+
 class Planner:
     """Says which method serves the points as they now lie, and for how many iterations."""
 
@@ -56,8 +63,7 @@ class Planner:
     ) -> None:
         self._device, self._space, self._n_points = device, space, n_points
         gpu = is_gpu(device)
-        few = n_points <= _ALL_PAIRS_BEAT_TREE[gpu] or space.n_axes > MOST_TREE_AXES
-        all_pairs = method == "exact" or (method != "barnes_hut" and few)
+        all_pairs = prefers_all_pairs(device, space, n_points, method)
         self._gridless = AllPairs(device, space) if all_pairs else BarnesHut(device, space, angle)
         self._most_nodes = 0
         if method == "fft" or (

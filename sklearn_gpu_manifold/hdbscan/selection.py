@@ -68,6 +68,8 @@ def select_clusters(
         clusters, labels = _topmost(hierarchy, chosen)
 
     reach = (epsilon or hierarchy.deaths[0]) if chosen[0] else np.inf
+    if reach < hierarchy.deaths.min():  # the root would be a cluster of no rows
+        clusters, labels = _topmost(hierarchy, np.zeros(n_clusters, bool))
     return Selection(clusters, labels, np.float64(reach))
 
 

@@ -83,7 +83,7 @@ def test_rows_that_are_not_finite_change_nothing_else(device_name, container):
 @pytest.mark.parametrize(
     "changes",
     [
-        {"min_cluster_size": 40},
+        {"min_cluster_size": 120},
         {"cluster_selection_method": "leaf", "cluster_selection_epsilon": 0.4},
         {"max_cluster_size": 50, "store_centers": None},
     ],

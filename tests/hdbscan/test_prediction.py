@@ -98,7 +98,7 @@ def test_scores_are_the_packages(device_name):
         {"alpha": 1.5},
         {"min_cluster_size": 300, "allow_single_cluster": True},
         {"cluster_selection_epsilon": 30, "allow_single_cluster": True},
-        {"min_cluster_size": 400, "cluster_selection_epsilon": 0.5, "allow_single_cluster": True},
+        {"min_cluster_size": 300, "cluster_selection_epsilon": 2.0, "allow_single_cluster": True},
     ],
 )
 def test_a_fitted_row_keeps_its_label_through_rounding(device_name, parameters):
@@ -144,8 +144,11 @@ def test_precomputed_distances_give_the_answers_of_rows(device_name, container):
         all_points_membership_vectors(given)
 
 
-def test_every_method_answers_when_all_is_noise(device_name):
-    model = fit(device_name, min_cluster_size=2000, store_centers="both")
+@pytest.mark.parametrize(
+    "root", [{}, {"allow_single_cluster": True, "cluster_selection_epsilon": 0.01}]
+)
+def test_every_method_answers_when_all_is_noise(device_name, root):
+    model = fit(device_name, min_cluster_size=2000, store_centers="both", **root)
     assert_array_equal(model.labels_, -1)
     assert_array_equal(approximate_predict(model, NEW), [[-1] * len(NEW), [0] * len(NEW)])
     assert_array_equal(model.transform(NEW), np.ones((len(NEW), 1)))

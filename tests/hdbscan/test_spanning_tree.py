@@ -129,13 +129,13 @@ def test_max_distance_stands_in_for_missing_core_distances(device_name):
 @pytest.mark.parametrize("n_features", [2, 9])
 def test_partition_of_a_grid_ignores_row_order(device_name, n_features):
     rng = np.random.default_rng(0)
-    X = np.round(blobs(1200, n_features) * (9 if n_features == 2 else 0.7))
-    model = HDBSCAN(8, min_samples=4, device=device_name).fit(X)
+    X = rng.integers(45 if n_features == 2 else 4, size=(1200, n_features)).astype(np.float32)
+    model = HDBSCAN(4, min_samples=2, device=device_name).fit(X)
     assert model.labels_.max() > 5
     assert_exact(model, cdist(X, X))
     for _ in range(3):
         order = rng.permutation(len(X))
-        shuffled = HDBSCAN(8, min_samples=4, device=device_name).fit(X[order])
+        shuffled = HDBSCAN(4, min_samples=2, device=device_name).fit(X[order])
         assert reference.same_partition(shuffled.labels_, model.labels_[order])
         assert_array_equal(shuffled.probabilities_, model.probabilities_[order])
 

@@ -46,8 +46,8 @@ class Parts(NamedTuple):
 class Ritz(NamedTuple):
     """How good each part's vectors are."""
 
-    largest: NDArray[np.float64]  # the largest eigenvalue in the block
-    residuals: NDArray[np.float64]  # per vector
+    values: NDArray[np.float64]  # (n_parts, width); zero for a vector that was lost
+    residuals: NDArray[np.float64]
 
 
 @contextlib.contextmanager
@@ -104,7 +104,7 @@ def _solve(moments: NDArray[Any]) -> tuple[NDArray[np.float32], Ritz]:
     squares = (mixtures * (roughness @ mixtures)).sum(axis=1) - values**2
     maps = np.zeros((len(moments) + 1, width + 1, width), np.float32)
     maps[:-1, :width], maps[:-1, width], maps[-1, :width] = mixtures, means, np.eye(width)
-    return maps, Ritz(values.max(axis=1), np.sqrt(np.maximum(squares, 0)))
+    return maps, Ritz(values, np.sqrt(np.maximum(squares, 0)))
 
 
 def _whitening(

@@ -35,7 +35,9 @@ _GUARD_VECTORS = 2
 _EDGE_VISITS, _FEWEST_STEPS, _MOST_STEPS = 2e8, 64, 1024
 _MOST_ROUNDS = 8
 # A residual under this share of the block's largest eigenvalue no longer shows in a picture.
-_TOLERANCE, _LARGEST_RESIDUAL = 0.15, 0.03
+_TOLERANCE, _RESIDUAL_LIMITS = 0.15, (1e-5, 0.03)
+# The block's largest eigenvalue is believed up to this many times the largest wanted one.
+_WIDEST_GAP = 3
 # The natural logarithm of a round's amplification. More would outrun float32 inner products.
 _GROWTH = 6.0
 # The first round damps eigenvalues from here on. Neighbour graphs have several below.
@@ -131,10 +133,12 @@ def _next_filters(
     ritz: Ritz, n_vectors: int, steps_left: int
 ) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """Damp all that is rougher than the block, or as much as the remaining steps can damp."""
-    largest = np.clip(ritz.largest, 1e-9, _LARGEST_CUTOFF)
-    allowed = np.minimum(_TOLERANCE * largest, _LARGEST_RESIDUAL)
+    # Guard vectors that are still mostly noise overstate the gap above the wanted eigenvalues.
+    largest, wanted = ritz.values.max(axis=1), _WIDEST_GAP * ritz.values[:, n_vectors - 1]
+    allowed = np.clip(_TOLERANCE * np.minimum(largest, wanted), *_RESIDUAL_LIMITS)
+    cutoffs = np.clip(np.minimum(largest, wanted + _FIRST_CUTOFF / 4), 1e-9, _LARGEST_CUTOFF)
     is_open = ritz.residuals[:, :n_vectors].max(axis=1) > allowed
-    orders = _even(np.minimum(_GROWTH / _growth_per_step(largest), steps_left))
+    orders = _even(np.minimum(_GROWTH / _growth_per_step(cutoffs), steps_left))
     reachable = 2 * np.tanh(_GROWTH / orders / 2) ** 2  # the inverse of the growth per step
     return np.minimum(reachable, _LARGEST_CUTOFF), np.where(is_open & (steps_left > 8), orders, 0)
 

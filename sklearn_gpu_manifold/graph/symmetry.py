@@ -8,8 +8,11 @@ import numpy as np
 
 from ..backend import Array, Device, Scalar, Team, as_element, device_function, kernel
 from ..matrices import Csr
-from .structure import sort_rows, transposed
+from .structure import has_few_strong_lanes, sort_rows, transposed
 
+# On a GPU, rows are merged in pieces of about this many entries, so that neighbouring lanes share
+# cache lines. Shorter pieces spend their time on finding their ends.
+_PIECE_ENTRIES, _MOST_PIECES = 8, 32
 _PAST_THE_END = np.int32(2**31 - 1)
 
 
@@ -48,24 +51,74 @@ def symmetrize(device: Device, graph: Csr, rule: Rule) -> Csr:
     size, dtype = graph.n_rows, graph.data.dtype
     rule = type(rule)(dtype.type(rule[0]))
     halves = sort_rows(device, graph), transposed(device, graph)
-    counts = device.empty(size, np.int32)
-    device.for_each_team(_merge_row, size, *halves, rule, counts, False, graph, width=1)
-    indptr = device.offsets(counts)
-    n_stored = int(indptr[size])
-    entries = device.empty(n_stored, np.int32), device.empty(n_stored, dtype)
-    result = Csr(indptr, *entries, size, size)
-    device.for_each_team(_merge_row, size, *halves, rule, counts, True, result, width=1)
-    return result
+    n_pieces = 1
+    if not has_few_strong_lanes(device):
+        n_pieces += min(2 * graph.indices.size // (_PIECE_ENTRIES * max(size, 1)), _MOST_PIECES - 1)
+    counts = device.empty(size * n_pieces, np.int32)
+
+    def merge(write: bool, result: Csr) -> None:
+        arguments = *halves, rule, n_pieces, counts, write, result
+        device.for_each_team(_merge_piece, counts.size, *arguments, width=1)
+
+    merge(False, graph)
+    starts = device.offsets(counts)
+    n_stored = int(starts[counts.size])
+    result = Csr(
+        starts, device.empty(n_stored, np.int32), device.empty(n_stored, dtype), size, size
+    )
+    merge(True, result)
+    return result._replace(indptr=starts[::n_pieces].copy())
+
+
+@device_function
+def _first_from(matrix: Csr, row: int, column: Scalar) -> int:
+    """The place of a sorted row's first entry from `column` on."""
+    low, high = matrix.indptr[row], matrix.indptr[row + 1]
+    while low < high:
+        middle = (low + high) >> 1
+        if matrix.indices[middle] < column:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@device_function
+def _cut(out: Csr, into: Csr, row: int, piece: int, n_pieces: int) -> tuple[int, int]:
+    """Where a piece starts in both halves of a row. The longer half is cut evenly."""
+    out_start, into_start = out.indptr[row], into.indptr[row]
+    n_out, n_into = out.indptr[row + 1] - out_start, into.indptr[row + 1] - into_start
+    if piece == 0 or n_out + n_into == 0:
+        return out_start, into_start
+    if piece == n_pieces:
+        return out_start + n_out, into_start + n_into
+    if n_out > n_into:
+        at = out_start + n_out * piece // n_pieces
+        return at, _first_from(into, row, out.indices[at])
+    at = into_start + n_into * piece // n_pieces
+    return _first_from(out, row, into.indices[at]), at
 
 
 @kernel
-def _merge_row(
-    team: Team, row: int, out: Csr, into: Csr, rule: Rule, counts: Array, write: bool, result: Csr
+def _merge_piece(
+    team: Team,
+    task: int,
+    out: Csr,
+    into: Csr,
+    rule: Rule,
+    n_pieces: int,
+    counts: Array,
+    write: bool,
+    result: Csr,
 ) -> None:
-    """One lane merges a row's outgoing and incoming edges. It counts them, and may write them."""
-    i, out_stop = out.indptr[row], out.indptr[row + 1]
-    j, into_stop = into.indptr[row], into.indptr[row + 1]
-    start, count = result.indptr[row], 0
+    """One lane merges a piece of a row's outgoing and incoming edges, and counts the sums.
+
+    With `write` it also stores them, from where `result.indptr` says that the piece starts.
+    """
+    row, piece = task // n_pieces, task % n_pieces
+    i, j = _cut(out, into, row, piece, n_pieces)
+    out_stop, into_stop = _cut(out, into, row, piece + 1, n_pieces)
+    start, count = result.indptr[task] if write else 0, 0
     zero = as_element(out.data, 0)
     while i < out_stop or j < into_stop:
         # Both sides are read whichever comes first, so that the loop has no branch to mispredict.
@@ -84,4 +137,4 @@ def _merge_row(
                 result.indices[start + count] = min(left, right)
                 result.data[start + count] = weight
             count += 1
-    counts[row] = count
+    counts[task] = count

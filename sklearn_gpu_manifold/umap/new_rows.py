@@ -1,0 +1,82 @@
+"""Maps between a fitted model's data and its embedding, for rows that the fit did not see."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from ..backend import Array, Device
+from ..embedding.placement import pin_training_rows, start_among_neighbors, training_rows
+from ..graph import from_neighbors
+from ..matrices import HostMatrix, download_csr, upload_matrix
+from ..neighbors import Neighbors, NeighborSearch
+from .fuzzy import memberships
+from .layout import Optimizer, padded, settle_new_points
+
+_OUT_OF_THE_WAY = 1e6  # where a point with no place sits, so that it pushes nothing
+
+
+class FittedPlaces(NamedTuple):
+    """An embedding on a device."""
+
+    embedding: Array  # with NaN for the rows that have no place
+    targets: Array  # padded for the layout, and finite
+    is_placed: Array | None  # 0 or 1 for each row, unless all have a place
+
+
+def upload_places(device: Device, embedding: NDArray[Any]) -> FittedPlaces:
+    """Make an embedding ready for `place_rows`."""
+    embedding = np.asarray(embedding, np.float32)
+    is_placed = ~np.isnan(embedding).any(axis=1)
+    return FittedPlaces(
+        device.upload(embedding),
+        padded(device, device.upload(np.nan_to_num(embedding, nan=_OUT_OF_THE_WAY))),
+        None if is_placed.all() else device.upload(is_placed.astype(np.float32)),
+    )
+
+
+def place_rows(
+    device: Device, neighbors: Neighbors, weights: Array, fitted: FittedPlaces, optimizer: Optimizer
+) -> Array:
+    """The places of new rows: NaN for one with no neighbour, and its own for a training row."""
+    if fitted.is_placed is not None:
+        weights = weights * fitted.is_placed[neighbors.indices.reshape(-1)].reshape(weights.shape)
+    start = start_among_neighbors(device, neighbors.indices, weights, fitted.embedding)
+    graph = from_neighbors(device, neighbors.indices, weights, len(fitted.embedding))
+    places = settle_new_points(device, graph, start, fitted.targets, optimizer)
+    pin_training_rows(device, neighbors.indices, neighbors.distances, fitted.embedding, places)
+    return places
+
+
+def link_rows(
+    device: Device, neighbors: Neighbors, weights: Array, fitted: sparse.csr_matrix
+) -> sparse.csr_matrix:
+    """The memberships of new rows in the fitted ones. A training row gets its row of `fitted`."""
+    n_new, n_fitted = len(weights), fitted.shape[0]
+    links = download_csr(device, from_neighbors(device, neighbors.indices, weights, n_fitted))
+    matches = device.download(training_rows(device, neighbors.indices, neighbors.distances))
+    is_fitted = matches >= 0
+    both = sparse.vstack([links, fitted[matches[is_fitted]]], format="csr")
+    result = both[np.where(is_fitted, n_new + np.cumsum(is_fitted) - 1, np.arange(n_new))]
+    result.eliminate_zeros()
+    result.sort_indices()
+    return result
+
+
+def reconstruct_rows(
+    device: Device, places: NDArray[np.float32], embedding: NDArray[Any], rows: HostMatrix, k: int
+) -> NDArray[Any]:
+    """For each place, the mean of the rows that are embedded nearest it, by their memberships."""
+    placed = np.flatnonzero(~np.isnan(embedding).any(axis=1))
+    search = NeighborSearch(device, upload_matrix(device, embedding[placed].astype(np.float32)))
+    neighbors = search.of_new(upload_matrix(device, places), min(k, len(placed)))
+    weights = memberships(device, neighbors, are_fitted=False).weights
+    found = download_csr(device, from_neighbors(device, neighbors.indices, weights, len(placed)))
+    shares = found.data.reshape(weights.shape).astype(rows.dtype)
+    shares /= shares.sum(axis=1, keepdims=True)
+    entries = shares.ravel(), placed[found.indices], found.indptr
+    means = sparse.csr_matrix(entries, shape=(len(places), rows.shape[0])) @ rows
+    return means.toarray() if sparse.issparse(means) else means

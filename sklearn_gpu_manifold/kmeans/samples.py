@@ -163,7 +163,7 @@ def _round_up(value: int, multiple: int) -> int:
 
 def _blank_panel(device: Device, n_words: int, n_positions: int, depth: int) -> Panel:
     values = device.empty(n_words, np.float32)  # aligned, which `zeros` does not promise
-    values.fill(0)
+    values[:] = np.float32(0)
     return Panel(values, device.zeros(n_positions, np.float32), depth)
 
 

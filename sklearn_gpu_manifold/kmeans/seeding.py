@@ -62,9 +62,9 @@ def plus_plus_rows(samples: Samples, n_clusters: int, rng: np.random.RandomState
 
     everything = _Pool(samples.device.arange(samples.n_rows), samples.weights)
     bounds = make_bounds(samples, 1, n_clusters)
-    bounds.upper.fill(1)
+    bounds.upper[:] = np.float32(1)
     chosen = list(draw(samples, _potentials(samples, bounds, everything), 1, rng)[1])
-    bounds.upper.fill(np.inf)
+    bounds.upper[:] = np.float32(np.inf)
     n_applied = 0
     while len(chosen) < n_clusters:
         _bring_nearer(samples, bounds, everything, chosen[n_applied:])
@@ -112,7 +112,7 @@ def _potentials(samples: Samples, bounds: Bounds, pool: _Pool) -> Potentials:
 
 def _bring_nearer(samples: Samples, bounds: Bounds, pool: _Pool, picks: list[int]) -> None:
     """Lower the pool's distances to those of any nearer new centre."""
-    bounds.nearest.fill(-1)
+    bounds.nearest[:] = np.int32(-1)
     centers = make_centers(samples, copy_rows(samples, np.array(picks)))
     assign_rows(samples, centers, bounds, make_queue(samples, pool.rows), no_sums(samples))
 

@@ -1,4 +1,4 @@
-"""The estimator's contract: scikit-learn's checks, input as users hold it, and the cosine metric."""
+"""The contract: scikit-learn's checks, input as users hold it, and the cosine metric."""
 
 import logging
 import pickle
@@ -65,6 +65,7 @@ HOLDERS = {
 def test_any_holder_gives_the_plain_result(device_name, X, holder):
     X[5] = 0
     held, model = HOLDERS[holder](X), KMeans(6, random_state=0, copy_x=False, device=device_name)
+    getattr(held, "has_canonical_format", None)  # SciPy stores the answer in the matrix
     before = pickle.dumps(held)
     labels, centers = model.fit_predict(held), model.cluster_centers_
     assert pickle.dumps(held) == before

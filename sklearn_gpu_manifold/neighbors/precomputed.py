@@ -20,7 +20,7 @@ def check_distances(data: DeviceMatrix, n_fitted: int) -> None:
         )
     values = data.values.data if data.is_sparse else data.values
     if values.size and bool((values < 0).any()):
-        raise ValueError("Negative values in data: precomputed distances must not be negative.")
+        raise ValueError("Negative values in data: precomputed distances must be positive or 0.")
 
 
 def graph_neighbors(device: Device, data: DeviceMatrix, k: int, *, own: bool) -> Neighbors:

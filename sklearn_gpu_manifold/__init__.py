@@ -4,12 +4,14 @@ from .backend import DeviceUnavailableError, available_devices
 from .hdbscan import HDBSCAN
 from .kmeans import KMeans
 from .patch import patch_sklearn, unpatch_sklearn
+from .tsne import TSNE
 from .umap import UMAP
 
 __version__ = "0.1.0"
 
 __all__ = [
     "HDBSCAN",
+    "TSNE",
     "UMAP",
     "DeviceUnavailableError",
     "KMeans",

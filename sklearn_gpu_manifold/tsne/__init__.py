@@ -1,1 +1,5 @@
 """t-SNE: affinities, one optimiser, and three ways to get the repulsion."""
+
+from .estimator import TSNE
+
+__all__ = ["TSNE"]

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..backend import Array, Device
+from ..embedding.placement import pin_training_rows
 from ..neighbors import Neighbors
 from .affinities import conditional_affinities
 from .barnes_hut import BarnesHut, build_tree
@@ -36,8 +37,8 @@ class Landscape(NamedTuple):
         cls, device: Device, space: Space, embedding: NDArray[np.float32], method: str, angle: float
     ) -> Landscape:
         """Upload the embedding, and build the tree over it if one pays."""
-        points = device.upload(embedding.astype(np.float32))
-        if prefers_all_pairs(device, space, len(points), method):
+        points = device.upload(embedding)
+        if prefers_all_pairs(device, space, len(points), method, angle):
             return cls(space, points, functools.partial(AllPairs(device, space).repel_from, points))
         walk, tree = BarnesHut(device, space, angle).repel_from, build_tree(device, points)
         return cls(space, points, functools.partial(walk, tree))
@@ -63,4 +64,5 @@ def place_rows(
     step = device.record(iterate_twice)
     for _ in range(_N_ITERATIONS // 2):
         step()
+    pin_training_rows(device, *neighbors, landscape.points, points)
     return device.download(points)

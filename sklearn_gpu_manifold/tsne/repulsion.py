@@ -18,9 +18,12 @@ from .reductions import bounding_box
 
 MOST_GRID_AXES, MOST_TREE_AXES = 2, 3
 
-# The widest gap between nodes, in widths of the similarity. The transform's cost goes with its
-# inverse square, and the forces' error with about its cube.
-_SPACING = 0.6
+# The widest gap between nodes. The transform's cost goes with its inverse square, and the forces'
+# error with about its cube: at 0.5 that is openTSNE's.
+_SPACING = 0.5
+# Where nodes outnumber points this many times, the transform takes most of a CPU's time, and "auto"
+# lets the gap grow by up to the factor.
+_SPARSE_NODES_PER_POINT, _MOST_STRETCH = 3, 1.2
 _FINEST_SPACING = 1e-12
 # A small embedding gets a grid this many times its size, and keeps it until it has grown or shrunk
 # by as much.
@@ -31,10 +34,10 @@ _LONGEST_ROUND = 25
 _SLACK = 0.02  # of the extent: a little more area, for fewer new grids
 
 # The number of points up to which all pairs are quickest, on a CPU and on a GPU.
-_ALL_PAIRS_BEAT_GRID = 1000, 8000
+_ALL_PAIRS_BEAT_GRID = 2000, 8000
 _ALL_PAIRS_BEAT_TREE = 2000, 50_000
 # Past this many nodes a point, the tree is quicker than the grid.
-_NODES_PER_POINT = 10
+_NODES_PER_POINT = 16
 # A grid with this many nodes a side is always affordable, on a CPU and on a GPU.
 _AFFORDABLE_SIDE = 512, 2048
 
@@ -48,10 +51,12 @@ class Method(Protocol):
         """Write the repulsion of the points on one another."""
 
 
-def prefers_all_pairs(device: Device, space: Space, n_points: int, method: str) -> bool:
+def prefers_all_pairs(
+    device: Device, space: Space, n_points: int, method: str, angle: float
+) -> bool:
     """Whether to sum over all pairs rather than walk a tree, where no grid is used."""
     if method in ("exact", "barnes_hut"):
-        return method == "exact"
+        return method == "exact" or angle == 0  # a walk that opens every cell is a slower way
     return n_points <= _ALL_PAIRS_BEAT_TREE[is_gpu(device)] or space.n_axes > MOST_TREE_AXES
 
 
@@ -63,7 +68,7 @@ class Planner:
     ) -> None:
         self._device, self._space, self._n_points = device, space, n_points
         gpu = is_gpu(device)
-        all_pairs = prefers_all_pairs(device, space, n_points, method)
+        all_pairs = prefers_all_pairs(device, space, n_points, method, angle)
         self._gridless = AllPairs(device, space) if all_pairs else BarnesHut(device, space, angle)
         self._most_nodes = 0
         if method == "fft" or (
@@ -73,8 +78,9 @@ class Planner:
         ):
             least = _AFFORDABLE_SIDE[gpu] ** 2 if gpu or method == "fft" else 0
             self._most_nodes = max(_NODES_PER_POINT * n_points, least)
-        # Lighter tails make a wider peak, and heavier tails a narrower one.
-        self._spacing = _SPACING * math.sqrt(2 / ((space.exponent + 1) * space.inverse_scale))
+        # Heavier tails make a narrower peak.
+        self._spacing = _SPACING * min(math.sqrt(2 / (space.exponent + 1) / space.inverse_scale), 1)
+        self._most_stretch = _MOST_STRETCH if method == "auto" and not gpu else 1
         self._grid: Grid | None = None
         self.restart()
 
@@ -106,7 +112,9 @@ class Planner:
     def _layout_around(self, box: NDArray[np.float64]) -> Layout | None:
         """A grid of quick sizes that is fine enough, or None if it would be too large."""
         extents = (box[1] - box[0]) * (1 + 2 * _SLACK)
-        needed = extents / self._spacing + SUPPORT + _EMPTY_NODES
+        sparseness = (extents / self._spacing).prod() / (_SPARSE_NODES_PER_POINT * self._n_points)
+        widest = self._spacing * min(max(math.sqrt(sparseness), 1), self._most_stretch)
+        needed = extents / widest + SUPPORT + _EMPTY_NODES
         if not needed.prod() <= self._most_nodes:
             return None
         if is_gpu(self._device):  # each new size costs a plan, and small ones save no time
@@ -118,7 +126,7 @@ class Planner:
         else:
             sides = [next_fast_len(max(math.ceil(side), 48), real=True) for side in needed]
         usable = np.array(sides) - (SUPPORT - 1 + _EMPTY_NODES)
-        spacing = max(min(_ROOM * (extents / usable).max(), self._spacing), _FINEST_SPACING)
+        spacing = max(min(_ROOM * (extents / usable).max(), widest), _FINEST_SPACING)
         left, bottom = [*(box.mean(axis=0) - usable * spacing / 2), 0.0][:2]
         columns, rows = [*sides, SUPPORT][:2]
         return Layout(rows, columns, float(left), float(bottom), float(1 / spacing))

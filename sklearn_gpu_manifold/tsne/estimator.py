@@ -182,7 +182,9 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DeviceEstimator):
         with self._fitting(X, graph=self._is_precomputed, ensure_min_samples=2) as (device, data):
             self._check_against(data)
             self.embedding_ = self._embed(device, data)
-            self._training_rows = None if self._is_precomputed else data.host
+            self._training_rows = data.host
+            if self._is_precomputed:  # transform needs only the shape and the type
+                self._training_rows = sparse.csr_matrix(data.shape, dtype=data.dtype)
         return self
 
     def fit_transform(self, X: ArrayLike, y: None = None) -> NDArray[np.float32]:
@@ -286,18 +288,15 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DeviceEstimator):
         return Rates(float(exaggeration), rate, 0.8)
 
     def _search_of_training_rows(self, device: Device) -> NeighborSearch:
-        rows = self._training_rows
-        if rows is None:  # precomputed distances: only their number matters
-            rows = sparse.identity(self.n_features_in_, np.float32, "csr")
-        return NeighborSearch(device, upload_matrix(device, rows), self.metric, self.metric_params)
+        rows = upload_matrix(device, self._training_rows)
+        return NeighborSearch(device, rows, self.metric, self.metric_params)
 
     def _landscape(self, device: Device) -> Landscape:
         """The embedding on the device. Users may assign to `embedding_`, to rotate or scale it."""
         kept = self._cached("landscape", dict[str, Any])
         if kept.get("embedding") is not self.embedding_:
-            rows = self._training_rows
-            n_rows = self.n_features_in_ if rows is None else rows.shape[0]
-            points = checked_points(self.embedding_, "embedding_", (n_rows, self._n_features_out))
+            shape = self._training_rows.shape[0], self._n_features_out
+            points = checked_points(self.embedding_, "embedding_", shape)
             space = Space.of(points.shape[1], self.dof)
             landscape = Landscape.of(device, space, points, self.method, self.angle)
             kept.update(embedding=self.embedding_, landscape=landscape)

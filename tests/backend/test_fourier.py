@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import convolve2d
+
+from sklearn_gpu_manifold.backend.cpu.fourier import CpuConvolution
 
 
 def folded(side):
@@ -27,3 +29,18 @@ def test_convolution(device, rows, columns):
         result = device.download(results[-1]).reshape(-1, convolution.pitch)[:rows, :columns]
         expected = convolve2d(grid, sharpened)[rows : 2 * rows, columns : 2 * columns]
         assert_allclose(result, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(250, 225), (135, 500), (1000, 75)])
+def test_thread_count_changes_no_bit(rows, columns):
+    rng = np.random.default_rng(0)
+    grid, taps = rng.random((rows, columns)), rng.random((2 * rows, 2 * columns), np.float32)
+
+    def convolved(n_threads):
+        convolution = CpuConvolution(rows, columns, n_threads)
+        convolution.set_filter(taps, *(np.ones(side, np.float32) for side in taps.shape))
+        convolution.signal[:, :columns] = grid
+        return convolution.run()
+
+    for n_threads in (2, 3, 64):
+        assert_array_equal(convolved(n_threads), convolved(1))

@@ -1,0 +1,13 @@
+import pytest
+
+from sklearn_gpu_manifold import TSNE
+
+
+@pytest.fixture
+def tsne(device_name):
+    """Builds seeded estimators that make few iterations, on the device under test."""
+
+    def build(**parameters):
+        return TSNE(**{"random_state": 0, "max_iter": 300, "device": device_name} | parameters)
+
+    return build

@@ -1,6 +1,6 @@
 """The product tile: the one piece of arithmetic that each backend writes for its own hardware.
 
-This file holds the contract and the portable version. A backend may replace the three device
+This file holds the contract and the portable version. A backend may replace its device
 functions, and with them the precision and layout in which rows and columns are stored.
 """
 
@@ -31,22 +31,32 @@ class TileShape(NamedTuple):
     lanes: int  # the size that such a work-group must have
     depth_granule: int  # features are padded with zeros to a multiple of this
     value_bits: int  # 16 or 32
+    # Storing moves a distance d by at most r, and (d - r)² >= (1 - share) d² - r² / share for any
+    # share. This is about the best one for near neighbours at the tile's precision.
+    rounding_share: float
     one_layout: bool  # whether stored columns also serve as stored rows
 
 
 PORTABLE_TILE = TileShape(
-    rows=32, block_rows=32, lanes=32, depth_granule=1, value_bits=32, one_layout=False
+    rows=32,
+    block_rows=32,
+    lanes=32,
+    depth_granule=1,
+    value_bits=32,
+    rounding_share=2.0**-18,
+    one_layout=False,
 )
 
 
 class Panel(NamedTuple):
     """One side of a product, in the backend's layout.
 
-    Both arrays are float32 to the host, and hold at least `TILE_COLUMNS` positions to spare.
+    The arrays are float32 to the host, and hold at least `TILE_COLUMNS` positions to spare.
     """
 
     values: Array
     bias: Array
+    steps: Array  # for a backend that stores integers, the value of 1 at each position
     depth: int
 
 
@@ -60,14 +70,24 @@ class TileMemory(NamedTuple):
 
 
 @device_function
-def store_row_value(panel: Panel, position: int, feature: int, value: Scalar) -> Scalar:
+def store_length(panel: Panel, position: int, length: Scalar) -> Scalar:
+    """Announce a position's Euclidean length. Return the `step` to store its features with."""
+    return np.float32(1)
+
+
+@device_function
+def store_row_value(
+    panel: Panel, position: int, feature: int, value: Scalar, step: Scalar
+) -> Scalar:
     """Store one float32 feature, within ±2**15, of a row. Return what the product will see."""
     panel.values[position * panel.depth + feature] = value
     return value
 
 
 @device_function
-def store_column_value(panel: Panel, position: int, feature: int, value: Scalar) -> Scalar:
+def store_column_value(
+    panel: Panel, position: int, feature: int, value: Scalar, step: Scalar
+) -> Scalar:
     """The same, for a column."""
     within = position & (COLUMN_GRANULE - 1)
     panel.values[(position - within) * panel.depth + feature * COLUMN_GRANULE + within] = value

@@ -44,6 +44,7 @@ from ..backend.tile import (
     TileMemory,
     product_tile,
     store_column_value,
+    store_length,
     store_row_value,
 )
 
@@ -54,9 +55,6 @@ _TYPICAL_EXPONENT = 6
 # Features beyond this are clamped, so that no sum overflows. Clamping brings rows no further
 # apart, so the bounds stay valid.
 _LARGEST_FEATURE = 2.0**15
-# Rounding moves a distance d by at most r, and (d - r)² >= (1 - share) d² - r² / share for any
-# share. These are about the best for near neighbours in 16 and in 32 bits.
-_ROUNDING_SHARE = {16: 2.0**-8, 32: 2.0**-18}
 
 
 class Frame(NamedTuple):
@@ -87,7 +85,7 @@ def choose_frame(device: Device, values: Array) -> Frame:
     reaches = np.sort(reaches[reaches > 0])
     typical = float(reaches[len(reaches) // 2]) if reaches.size else 1.0
     scale = 2.0 ** min(max(_TYPICAL_EXPONENT - math.frexp(typical)[1], -50), 50)
-    share = _ROUNDING_SHARE[device.tile.value_bits]
+    share = device.tile.rounding_share
     return Frame(device.upload(origin), scale, share, 2 * (1 - share) / scale**2)
 
 
@@ -201,9 +199,10 @@ def _pack(
     panel = Panel(
         values=device.empty(n_positions * depth * device.tile.value_bits // 32, np.float32),
         bias=device.empty(n_positions, np.float32),
+        steps=device.empty(n_positions, np.float32),
         depth=depth,
     )
-    arguments = (values, n_features, order, order.size, frame, panel, as_columns)
+    arguments = (values, n_features, order, order.size, frame, panel, Static(as_columns))
     device.for_each_team(_pack_position, n_positions, *arguments)
     return panel
 
@@ -225,7 +224,7 @@ def _pack_position(
     first = order[position] * n_features if position < n_rows else 0
     pack_position(team, panel, as_columns, position, frame, advance(values, first), n_real)
     for feature in team_share(team, n_real, panel.depth):
-        _store(panel, as_columns, position, feature, np.float32(0))
+        _store(panel, as_columns, position, feature, np.float32(0), np.float32(1))
 
 
 @device_function
@@ -233,12 +232,14 @@ def pack_position(
     team: Team, panel: Panel, as_columns: int, position: int, frame: Frame, row: Array, size: int
 ) -> None:
     """Write the `size` features of `row`, and its bias, into a panel whose padding is zero."""
-    largest = np.float32(_LARGEST_FEATURE)
-    norm = error = np.float32(0)
+    square = norm = error = np.float32(0)
     for feature in team_share(team, 0, size):
-        value = np.float32((row[feature] - frame.origin[feature]) * frame.scale)
-        value = min(max(value, -largest), largest)
-        stored = _store(panel, as_columns, position, feature, value)
+        value = _in_frame(frame, row, feature)
+        square += value * value
+    step = store_length(panel, position, math.sqrt(team_sum(team, square)))
+    for feature in team_share(team, 0, size):
+        value = _in_frame(frame, row, feature)
+        stored = _store(panel, as_columns, position, feature, value, step)
         norm += stored * stored
         error += (stored - value) * (stored - value)
     norm, error = team_sum(team, norm), team_sum(team, error)
@@ -250,7 +251,17 @@ def pack_position(
 
 
 @device_function
-def _store(panel: Panel, as_columns: int, position: int, feature: int, value: Scalar) -> Scalar:
+def _in_frame(frame: Frame, row: Array, feature: int) -> Scalar:
+    value = np.float32((row[feature] - frame.origin[feature]) * frame.scale)
+    largest = np.float32(_LARGEST_FEATURE)
+    value = value if value < largest else largest
+    return value if value > -largest else -largest
+
+
+@device_function
+def _store(
+    panel: Panel, as_columns: int, position: int, feature: int, value: Scalar, step: Scalar
+) -> Scalar:
     if as_columns:
-        return store_column_value(panel, position, feature, value)
-    return store_row_value(panel, position, feature, value)
+        return store_column_value(panel, position, feature, value, step)
+    return store_row_value(panel, position, feature, value, step)

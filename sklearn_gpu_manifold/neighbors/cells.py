@@ -41,9 +41,9 @@ from . import partition
 from .heap import Heaps, Neighbors, empty_heaps, sorted_neighbors
 from .index import Index, Settled
 
-# A shortlist holds this many columns beyond k, and this share of k, by the tile's precision.
+# Beyond k, a shortlist holds 2 columns, and this many times the tile's rounding share of k + 24.
 # A longer one costs distances; a shorter one leaves more rows to search again.
-_SPARE_COLUMNS = {16: (5, 0.125), 32: (2, 0.03)}
+_SPARE_COLUMNS = 32
 
 
 class CellQueries(NamedTuple):
@@ -115,8 +115,8 @@ class CellIndex(Index[CellQueries]):
 
     def empty_shortlists(self, queries: CellQueries, k: int) -> Heaps:
         """Heaps for the lower bounds of a few more than `k` columns."""
-        fixed, share = _SPARE_COLUMNS[self.device.tile.value_bits]
-        length = min(k + fixed + int(share * k), self.order.size)
+        spare = 2 + int(_SPARE_COLUMNS * self.device.tile.rounding_share * (k + 24))
+        length = min(k + spare, self.order.size)
         return empty_heaps(self.device, queries.order.size, length, np.float32)
 
     def settle(self, shortlists: Heaps, queries: CellQueries, k: int) -> Heaps:

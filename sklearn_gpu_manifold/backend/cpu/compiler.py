@@ -9,12 +9,12 @@ from llvmlite import binding as llvm
 from llvmlite import ir
 from numba import extending, types
 
-from .. import tile, vocabulary
+from .. import vocabulary
 from ..binding import Dialect
 from ..declarations import Item, device_function, intrinsic
 from ..intrinsics import COMMON_VOCABULARY, INT32, Lowering, call_llvm, parameter_type
 from ..signature import Signature
-from .compile_tile import product_tile
+from .compile_tile import TILE_VOCABULARY
 from .machine import target_machine
 
 # Sums may be reordered, so that they vectorise. Infinities and NaN keep their meaning.
@@ -85,8 +85,8 @@ _DIALECT = Dialect(
         vocabulary.group_barrier: _group_barrier,
         vocabulary.group_share: vocabulary.team_share,
         vocabulary.prefetch: _prefetch,
-        tile.product_tile: product_tile,
-    },
+    }
+    | TILE_VOCABULARY,
     local_memory=vocabulary.private_array,
 )
 

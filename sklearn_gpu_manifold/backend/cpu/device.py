@@ -45,7 +45,13 @@ class CpuDevice(Device):
     name = "cpu"
     max_lanes = 1
     tile = TileShape(
-        rows=48, block_rows=256, lanes=1, depth_granule=1, value_bits=32, one_layout=False
+        rows=48,
+        block_rows=256,
+        lanes=1,
+        depth_granule=2,
+        value_bits=16,
+        rounding_share=2.0**-10,
+        one_layout=False,
     )
     _library = np
     _array_type = np.ndarray

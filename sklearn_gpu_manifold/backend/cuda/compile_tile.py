@@ -90,7 +90,7 @@ def _first_half(depth: int, position: int) -> int:
 
 
 @device_function
-def _store_value(panel: Panel, position: int, feature: int, value: Scalar) -> Scalar:
+def _store_value(panel: Panel, position: int, feature: int, value: Scalar, step: Scalar) -> Scalar:
     index = _first_half(panel.depth, position) + (feature >> 5) * 256 + (feature & 31)
     return _store_half(panel.values, index, value)
 

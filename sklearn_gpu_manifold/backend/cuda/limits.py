@@ -10,7 +10,13 @@ from ..tile import TileShape
 WARP = 32
 
 TENSOR_CORE_TILE = TileShape(
-    rows=WARP, block_rows=WARP, lanes=WARP, depth_granule=32, value_bits=16, one_layout=True
+    rows=WARP,
+    block_rows=WARP,
+    lanes=WARP,
+    depth_granule=32,
+    value_bits=16,
+    rounding_share=2.0**-8,
+    one_layout=True,
 )
 
 

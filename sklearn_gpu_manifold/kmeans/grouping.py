@@ -27,7 +27,7 @@ def group_size(samples: Samples, n_clusters: int) -> int:
     depth = rows.values.size // samples.n_rows
     n_groups = min(max(depth // _FEATURES_PER_GROUP, _FEWEST_GROUPS), MOST_GROUPS)
     granule = COLUMN_GRANULE if depth >= _FEATURES_FOR_NARROW_TILES else 2 * COLUMN_GRANULE
-    if tile.value_bits == 16 or isinstance(rows, SparseRows):  # a narrow tile would save nothing
+    if tile.one_layout or isinstance(rows, SparseRows):  # a narrow tile would save nothing
         granule = TILE_COLUMNS
     return -(-n_clusters // (n_groups * granule)) * granule
 

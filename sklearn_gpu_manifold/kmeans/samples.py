@@ -164,7 +164,8 @@ def _round_up(value: int, multiple: int) -> int:
 def _blank_panel(device: Device, n_words: int, n_positions: int, depth: int) -> Panel:
     values = device.empty(n_words, np.float32)  # aligned, which `zeros` does not promise
     values[:] = np.float32(0)
-    return Panel(values, device.zeros(n_positions, np.float32), depth)
+    bias, steps = device.zeros(n_positions, np.float32), device.zeros(n_positions, np.float32)
+    return Panel(values, bias, steps, depth)
 
 
 def _dense_panel(device: Device, n_positions: int, depth: int) -> Panel:
@@ -188,7 +189,8 @@ def _sparse_rows(
     data, indices = matrix.data, matrix.indices
     if data.size == 0:  # a device may have no pointer to an empty array
         data, indices = device.zeros(1, data.dtype), device.zeros(1, np.int32)
-    stage = Panel(device.empty(n_positions, np.int32), device.empty(n_positions, np.float32), 1)
+    bias = device.empty(n_positions, np.float32)
+    stage = Panel(device.empty(n_positions, np.int32), bias, bias, 1)
     half = 0.5 - (n_terms + 8) * 2.0**-23
     # Only float32 rows on a device with float64 have a norm with digits to spare.
     cancellation = 2.0**-24 if device.has_float64 else 2.0**-3

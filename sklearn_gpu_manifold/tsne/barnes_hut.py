@@ -26,10 +26,12 @@ from ..backend import (
     private_array,
 )
 from .morton import morton_curve
-from .pairs import ONE, ZERO, Repulsion, Space, coordinates, is_gpu
+from .pairs import ONE, ZERO, Repulsion, Space, coordinates
 from .reductions import bounding_box
 
-# Targets that walk together on a CPU: more fill its vectors, but open more cells for one another.
+# Targets that walk together where a group is one lane: more fill the vectors, but open more cells
+# for one another. Other devices vectorise across lanes, which Intel's OpenCL 2024.2 gets wrong
+# for packets of three-dimensional points.
 _PACKET = 32
 _PACKET_VALUES = 7 * _PACKET
 # A cell of at most this many points is summed directly, which beats testing its descendants.
@@ -73,7 +75,7 @@ class BarnesHut:
     def repel(self, points: Array, out: Repulsion) -> None:
         """Write the repulsion of the points on one another."""
         tree = build_tree(self._device, points)
-        self._walk(tree, tree.points, 1 if is_gpu(self._device) else _PACKET, out)
+        self._walk(tree, tree.points, _PACKET if self._device.max_lanes == 1 else 1, out)
 
     def repel_from(self, tree: Tree, targets: Array, out: Repulsion) -> None:
         """Write the repulsion of a tree's points on others, each of which walks alone."""

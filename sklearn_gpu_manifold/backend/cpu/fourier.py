@@ -47,11 +47,12 @@ class CpuConvolution(Convolution):
 
     def _filter_columns(self, start: int, stop: int) -> None:
         columns = self._spectrum[:, start:stop]
-        spectrum = fft.fft(columns, axis=0, workers=1)
+        spectrum = fft.fft(columns, axis=0, overwrite_x=True, workers=1)
         parts = spectrum.view(np.float32)
         parts *= self._response[:, 2 * start : 2 * stop]
         filtered = fft.ifft(spectrum, axis=0, norm="forward", overwrite_x=True, workers=1)
-        columns[: len(self.signal)] = filtered[: len(self.signal)]
+        if not np.may_share_memory(filtered, columns):  # working in place is not promised
+            columns[:] = filtered
 
     def _restore_rows(self, start: int, stop: int) -> None:
         self._result[start:stop] = fft.irfft(self._spectrum[start:stop], norm="forward", workers=1)

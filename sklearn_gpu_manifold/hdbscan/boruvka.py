@@ -171,7 +171,7 @@ def _read_list(row: int, forest: Forest, lists: _Lists, cores: Array, ceilings: 
     The largest component is named idle: the others' edges reach it, so it need not search.
     """
     components, edges = forest.components, lists.edges
-    component, start, best = components[row], edges.indptr[row], np.int64(lists.best[row])
+    component, start, best = components[row], edges.indptr[row], lists.best[row]
     if components[forest.partners[row]] != component:  # last round's edge still leads out
         lower(ceilings, component, float_bits(forest.weights[row]) + 1)
     if best == _UNREAD or (best >= 0 and components[edges.indices[start + best]] == component):

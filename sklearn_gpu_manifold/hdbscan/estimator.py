@@ -341,14 +341,14 @@ class HDBSCAN(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, F
 
     def _find_centers(self) -> None:
         for name in ("centroids_", "medoids_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if self.store_centers in ("centroid", "both"):
             self.centroids_ = centroids(self._rows, self.labels_, self.probabilities_)
         if self.store_centers in ("medoid", "both"):
             kept = np.flatnonzero(self._exclusions == 0)
             with self._fitted_device() as device:
                 weighted = self.labels_[kept], self.probabilities_[kept]
-                rows = kept[medoid_rows(self._search(device).index, *weighted)]
+                rows = kept[medoid_rows(self._predictor(device).search.index, *weighted)]
             self.medoids_ = dense_rows(self._rows[rows])
 
     def __sklearn_tags__(self) -> Any:

@@ -12,7 +12,6 @@ from sklearn.utils.validation import check_is_fitted
 from ..backend import Device
 from ..base import DeviceEstimator
 from ..matrices import HostMatrix, upload_matrix
-from ..neighbors import NeighborSearch
 from . import scores
 from .condense import Hierarchy
 from .exclusions import INFINITE, MISSING
@@ -101,23 +100,14 @@ class FittedTrees(DeviceEstimator):
     def _is_precomputed(self) -> bool:
         return bool(self._settings["metric"] == "precomputed")
 
-    def _search(self, device: Device) -> NeighborSearch:
-        """The search among the finite fitted rows."""
-
-        def build() -> NeighborSearch:
-            rows = self._rows[self._exclusions == 0] if self._exclusions.any() else self._rows
-            metric = self._settings["metric"], self._settings["metric_params"]
-            return NeighborSearch(device, upload_matrix(device, rows), *metric)
-
-        return self._cached("search", build)
-
     def _predictor(self, device: Device) -> Predictor:
         def build() -> Predictor:
             kept, tree = np.flatnonzero(self._exclusions == 0), self._hierarchy()
             tree = tree._replace(homes=tree.homes[kept], levels=tree.levels[kept])
             cores = self._tree().core_distances[kept].astype(self._rows.dtype)
             state = kept, cores, tree, self._selection(), self._settings
-            return Predictor(device, self._search(device), *state)
+            rows = self._rows[kept] if self._exclusions.any() else self._rows
+            return Predictor(device, upload_matrix(device, rows), *state)
 
         return self._cached("predictor", build)
 

@@ -62,7 +62,7 @@ def membership_vector(clusterer: HDBSCAN, points_to_predict: Any) -> NDArray[Any
     >>> from sklearn_gpu_manifold.hdbscan import HDBSCAN, membership_vector
     >>> model = HDBSCAN(min_cluster_size=3).fit([[0], [1], [2], [10], [11], [12]])
     >>> membership_vector(model, [[1.5], [14]]).round(2).tolist()
-    [[1.0, 0.0], [0.04, 0.46]]
+    [[1.0, 0.0], [0.05, 0.45]]
     """
     return _checked(clusterer)._shares(points_to_predict)[:, :-1]
 

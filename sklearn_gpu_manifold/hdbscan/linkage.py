@@ -27,16 +27,16 @@ def run_on_host(step: Any, *arguments: Any) -> None:
 
 
 @device_function
-def find_root(links: Array, node: Scalar) -> int:
+def find_root(links: Array, node: Scalar) -> Scalar:
     """The root above `node`, halving the path to it. A root's link is negative."""
     root = np.int64(node)
     while links[root] >= 0:
         above = links[root]
         if links[above] < 0:
-            return np.int64(above)  # type: ignore[return-value]
+            return np.int64(above)
         links[root] = links[above]
         root = np.int64(links[above])
-    return root  # type: ignore[return-value]
+    return root
 
 
 def single_linkage(tree: SpanningTree) -> NDArray[np.float64]:

@@ -117,7 +117,7 @@ def _score(tree: ClusterTree, height: Scalar, death: Scalar, is_fitted: bool) ->
 def _write_scores(
     team: Team, tree: ClusterTree, home: int, level: Scalar, is_fitted: bool, scores: Array
 ) -> Scalar:
-    """Climb from `home`, scoring flat clusters as they are met. Give the share that is not noise."""
+    """Climb from `home`, scoring flat clusters as they are met. Give the share outside noise."""
     cluster, height, death = home, level, tree.deaths[home]
     while tree.starts[cluster] == tree.stops[cluster]:
         cluster = tree.parents[cluster]
@@ -132,7 +132,7 @@ def _write_scores(
         for rank in team_share(team, stop, tree.stops[cluster]):
             scores[tree.labels[rank]] = score
         start, stop = tree.starts[cluster], tree.stops[cluster]
-        cluster = max(tree.parents[cluster], np.int32(0))
+        cluster = max(tree.parents[cluster], 0)
         height = tree.deaths[cluster]
     team_barrier(team)
     return clustered
@@ -151,7 +151,7 @@ def _share_row(
     is_fitted: bool,
     result: Array,
 ) -> None:
-    """A team owns a row of the result: scores, then their softmax, scaled to leave noise its part."""
+    """A team owns a row of the result: scores, then their softmax, less the share of noise."""
     n_labels = tree.n_labels
     shares, nearest = advance(result, row * (n_labels + 1)), advance(distances, row * n_labels)
     clustered = _write_scores(team, tree, homes[row], levels[row], is_fitted, shares)

@@ -57,7 +57,7 @@ def lay_out_icicles(
     cuts = np.searchsorted(tree.homes[order], np.arange(1, len(widths)))
     bars = []
     for cluster, exits in enumerate(np.split(lambdas(tree.levels[order]), cuts)):
-        marks = np.quantile(exits, np.arange(1, most_steps) / most_steps) if exits.size else []
+        marks: Any = np.quantile(exits, np.arange(1, most_steps) / most_steps) if exits.size else []
         steps = np.unique([tops[cluster], *marks, bottoms[cluster]])
         sizes = tree.sizes[cluster] - np.searchsorted(exits, steps[:-1], side="right")
         centre = np.full(len(sizes), centres[cluster])
@@ -108,9 +108,8 @@ def ring_clusters(
         ring = Ellipse((centre, (top + bottom) / 2), *size, fill=False, color=color, linewidth=2)
         axis.add_patch(ring)
         if with_labels:
-            axis.annotate(
-                str(label), (centre, bottom), (0, -18), textcoords="offset points", ha="center"
-            )
+            box = {"boxstyle": "round", "facecolor": "white", "edgecolor": color}
+            axis.text(centre, bottom, str(label), ha="center", va="center", bbox=box)
     axis.autoscale_view()
 
 

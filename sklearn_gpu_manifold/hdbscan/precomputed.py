@@ -99,8 +99,8 @@ def _kth_smallest(team: Team, row: int, graph: Csr, k: int, smallest: Array) -> 
     start, stop = graph.indptr[row], graph.indptr[row + 1]
     if stop - start < k:
         return
-    low, high = 0, np.int64(float_bits(as_element(smallest, np.float32(np.inf))))
     found = as_element(smallest, np.float32(np.inf))
+    low, high = 0, float_bits(found)
     while low < high:
         middle = low + ((high - low) >> 1)
         count = 0

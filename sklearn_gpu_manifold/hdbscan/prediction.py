@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backend import Array, Device, select_device
+from ..backend import Device, select_device
+from ..distance.metrics import device_metric
+from ..distance.space import Space
 from ..matrices import DeviceMatrix, upload_matrix
 from ..neighbors import NeighborSearch
 from .condense import Hierarchy
 from .exclusions import find_exclusions, mark_exclusions
-from .exemplars import exemplar_labels, given_distances, measured_distances
+from .exemplars import DenseExemplars, GivenExemplars, IndexedExemplars, exemplar_labels
 from .membership import ClusterTree, cluster_tree, memberships
 from .placement import Places, n_candidates, place_rows, upload_hierarchy
 from .scores import with_finite_densities
@@ -25,28 +27,34 @@ _BATCH_VALUES = 2**24
 
 
 class Predictor:
-    """A fitted clustering on a device, with a search among its finite rows.
+    """A fitted clustering on a device.
 
-    `kept` lists those rows, and `cores` and `hierarchy` hold only them.
+    `kept` lists the finite fitted rows, and `rows`, `cores` and `hierarchy` hold only those.
     """
 
     def __init__(
         self,
         device: Device,
-        search: NeighborSearch,
+        rows: DeviceMatrix,
         kept: NDArray[np.intp],
         cores: NDArray[Any],
         hierarchy: Hierarchy,
         selection: Selection,
         settings: dict[str, Any],
     ) -> None:
-        self._device, self._search, self._kept = device, search, kept
+        self._device, self._rows, self._kept = device, rows, kept
         self._hierarchy, self._selection = hierarchy, selection
         self._min_samples, self._alpha = settings["min_samples"], settings["alpha"]
+        self._metric = settings["metric"], settings["metric_params"]
         self._is_precomputed = settings["metric"] == "precomputed"
         self._dtype, self._n_labels = cores.dtype, len(selection.clusters)
         self._cores = device.upload(cores)
         self._tree = upload_hierarchy(device, hierarchy, cores.dtype)
+
+    @functools.cached_property
+    def search(self) -> NeighborSearch:
+        """The search among the finite fitted rows."""
+        return NeighborSearch(self._device, self._rows, *self._metric)
 
     def predict(self, data: DeviceMatrix) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
         """Each new row's label, its probability, and the fitted row that it joins by, or -1."""
@@ -74,7 +82,7 @@ class Predictor:
                 start += len(rows)
             else:
                 places = [*self._place(batch)[:2]]
-            distances = self._exemplar_distances(batch)
+            distances = self._exemplars.distances(batch)
             found = memberships(device, self._clusters, places[0], places[1], distances, is_fitted)
             result[rows] = device.download(found)
         return result
@@ -85,13 +93,14 @@ class Predictor:
         return cluster_tree(self._device, hierarchy, self._selection, self._dtype)
 
     @functools.cached_property
-    def _exemplars(self) -> NDArray[np.int32]:
-        return exemplar_labels(self._hierarchy, self._selection)
-
-    def _exemplar_distances(self, batch: DeviceMatrix) -> Array:
+    def _exemplars(self) -> DenseExemplars | GivenExemplars | IndexedExemplars:
+        labels = exemplar_labels(self._hierarchy, self._selection), self._n_labels
         if self._is_precomputed:
-            return self._device.upload(given_distances(self._exemplars, self._n_labels, batch))
-        return measured_distances(self._search.index, self._exemplars, self._n_labels, batch)
+            return GivenExemplars(self._device, *labels)
+        metric = device_metric(*self._metric)
+        if metric is None or self._rows.is_sparse:
+            return IndexedExemplars(self.search.index, *labels)
+        return DenseExemplars(Space(self._device, metric, self._rows), self._rows.host, *labels)
 
     def _exclusions(self, data: DeviceMatrix) -> NDArray[np.int8]:
         if not self._is_precomputed:
@@ -104,7 +113,7 @@ class Predictor:
         k = n_candidates(self._min_samples, len(self._kept))
         if self._is_precomputed and batch.is_sparse:
             k = self._min_samples  # all that a graph must hold
-        neighbors = self._search.of_new(batch, k)
+        neighbors = self.search.of_new(batch, k)
         settings = self._min_samples, self._alpha
         return place_rows(self._device, self._tree, self._cores, neighbors, *settings)
 

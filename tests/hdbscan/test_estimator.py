@@ -146,5 +146,5 @@ def test_bad_calls_are_named():
         model.recluster(min_cluster_size=1)
     with pytest.raises(ValueError, match="cut_distance"):
         model.dbscan_clustering(np.nan)
-    with pytest.raises(TypeError, match="got a sklearn.cluster"):
+    with pytest.raises(TypeError, match=r"got a sklearn\.cluster"):
         approximate_predict(cluster.HDBSCAN(), X)

@@ -124,6 +124,17 @@ def test_a_row_gets_one_answer_in_any_batch(device_name, n_features, monkeypatch
     assert_array_equal(model._fitted_shares(), fitted)
 
 
+@pytest.mark.parametrize("metric", ["cosine", "cityblock", "seuclidean"])
+def test_memberships_follow_the_metric(device_name, metric):
+    X = make_blobs(300, 12, centers=4, cluster_std=2, random_state=0)[0].astype(np.float32)
+    model = fit(device_name, X[:250], metric=metric)
+    scales = {"V": X[:250].var(axis=0, ddof=1)} if metric == "seuclidean" else {}
+    distances = np.float32(cdist(X, X[:250], metric, **scales))
+    given = fit(device_name, distances[:250], metric="precomputed")
+    assert model.labels_.max() == 3
+    assert_allclose(model.transform(X[250:]), given.transform(distances[250:]), atol=1e-3)
+
+
 def test_a_far_row_is_noise(device_name):
     model = fit(device_name)
     assert_array_equal(model.predict([[1e4, 0]]), -1)

@@ -5,6 +5,7 @@ from tests.upstream import upstream_tests
 
 LEFT_OUT = {
     "test_labelling_*": "tests private functions",
+    "test_hdbscan_default_copy_warning": "tests a deprecation",
     "test_hdbscan_precomputed_copy[*False]": "expects the input to be overwritten, as it never is",
 }
 globals().update(upstream_tests("sklearn.cluster.tests.test_hdbscan", HDBSCAN, LEFT_OUT))

@@ -11,16 +11,14 @@ from ..backend import (
     Array,
     Device,
     Item,
+    Local,
     Scalar,
     advance,
     as_element,
-    bits_float,
     device_function,
-    float_bits,
     group_id,
     group_share,
     kernel,
-    private_array,
 )
 from ..distance.rows import DenseRows
 from ..distance.space import Conversion, Space
@@ -29,8 +27,7 @@ from ..neighbors import Index
 from .condense import Hierarchy, is_leaf
 from .selection import NOISE, Selection
 
-_BLOCK = 32  # distances in flight: more fill the vectors, and pad small clusters further
-_GROUP_ROWS = 64  # rows that read a label's exemplars while those are in the nearest cache
+_GROUP_ROWS = 128  # more make longer vector loops; fewer keep their features in the nearest cache
 
 
 def exemplar_labels(hierarchy: Hierarchy, selection: Selection) -> NDArray[np.int32]:
@@ -109,71 +106,86 @@ class GivenExemplars(NamedTuple):
         return self.device.upload(nearest)
 
 
+class _Fold(NamedTuple):
+    """A group's local memory: for each of its rows, a distance in the making and the least yet."""
+
+    totals: Array
+    extras: Array
+    least: Array
+
+
 class DenseExemplars:
-    """For dense rows: a CSR of blocks by label, in which a feature's values are contiguous."""
+    """For dense rows: the exemplars in segments by label, with a minimum taken over each."""
 
     def __init__(
         self, space: Space, rows: HostMatrix, labels: NDArray[np.int32], n_labels: int
     ) -> None:
-        self._space, device = space, space.device
-        # A label's last block is filled with repeats, which cannot change a minimum.
-        groups = [
-            np.resize(g, -(-len(g) // _BLOCK) * _BLOCK) for g in rows_by_label(labels, n_labels)
-        ]
-        self._starts = device.upload(np.cumsum([0, *map(len, groups)]) // _BLOCK)
-        values = device.download(space.dense(upload_matrix(device, rows[np.concatenate(groups)])))
-        self._blocks = device.upload(values.reshape(-1, _BLOCK, values.shape[1]).transpose(0, 2, 1))
+        device, groups = space.device, rows_by_label(labels, n_labels)
+        self._space, self._starts = space, device.upload(np.cumsum([0, *map(len, groups)]))
+        values = space.dense(upload_matrix(device, rows[np.concatenate(groups)]))
+        self._exemplars = DenseRows(values, values.shape[1], space.measure)
 
     def distances(self, data: DeviceMatrix) -> Array:
         """From each row to each label's nearest exemplar."""
         space, n_rows, n_labels = self._space, data.shape[0], self._starts.size - 1
-        rows = DenseRows(space.dense(data), self._blocks.shape[1], space.measure)
+        features = space.device.empty((self._exemplars.n_features, n_rows), space.dtype)
+        features[:] = space.dense(data).T
         nearest = space.device.empty((n_rows, n_labels), space.dtype)
         space.device.for_each_group(
             _nearest_of_label,
             -(-n_rows // _GROUP_ROWS) * n_labels,
-            *(rows, n_rows, self._blocks, self._starts, n_labels, space.conversion, nearest),
+            *(features, n_rows, self._exemplars, self._starts, n_labels, space.conversion),
+            *(_Fold._make([Local(space.dtype, _GROUP_ROWS)] * 3), nearest),
             lanes=_GROUP_ROWS,
         )
         return nearest
 
 
 @device_function
-def _least_reduced(rows: DenseRows, row: int, blocks: Array, start: int, stop: int) -> Scalar:
-    """The least reduced distance from a row to the exemplars of some blocks."""
-    totals, extras = private_array(_BLOCK, blocks), private_array(_BLOCK, blocks)
-    n_features, measure = rows.n_features, rows.measure
-    least = float_bits(as_element(blocks, np.float32(np.inf)))  # a minimum of integers vectorises
-    for block in range(start, stop):
-        for slot in range(_BLOCK):
-            totals[slot] = extras[slot] = as_element(blocks, 0)
-        for feature in range(n_features):
-            value = rows.values[row * n_features + feature]
-            others = advance(blocks, (block * n_features + feature) * _BLOCK)
-            for slot in range(_BLOCK):
-                totals[slot], extras[slot] = measure.fold(
-                    totals[slot], extras[slot], value, others[slot]
-                )
-        for slot in range(_BLOCK):
-            least = min(
-                least, float_bits(abs(measure.finish_fold(totals[slot], extras[slot], n_features)))
+def _compare(
+    item: Item,
+    features: Array,
+    stride: int,
+    count: int,
+    exemplars: DenseRows,
+    exemplar: int,
+    fold: _Fold,
+) -> None:
+    """Lower the rows' least reduced distances to those to one exemplar."""
+    totals, extras, least = fold.totals, fold.extras, fold.least
+    measure, n_features = exemplars.measure, exemplars.n_features
+    for slot in group_share(item, 0, count):
+        totals[slot] = extras[slot] = as_element(totals, 0)
+    for feature in range(n_features):
+        values = advance(features, feature * stride)
+        other = exemplars.values[exemplar * n_features + feature]
+        for slot in group_share(item, 0, count):
+            totals[slot], extras[slot] = measure.fold(
+                totals[slot], extras[slot], values[slot], other
             )
-    return bits_float(least)
+    for slot in group_share(item, 0, count):
+        reduced = measure.finish_fold(totals[slot], extras[slot], n_features)
+        least[slot] = reduced if reduced < least[slot] else least[slot]
 
 
 @kernel
 def _nearest_of_label(
     item: Item,
-    rows: DenseRows,
+    features: Array,
     n_rows: int,
-    blocks: Array,
+    exemplars: DenseRows,
     starts: Array,
     n_labels: int,
     conversion: Conversion,
+    fold: _Fold,
     nearest: Array,
 ) -> None:
-    """A group owns some rows and one label, and writes their distances to its nearest exemplar."""
+    """A group owns some rows and one label. A lane keeps to its own rows, so needs no barrier."""
     first, label = group_id(item) // n_labels * _GROUP_ROWS, group_id(item) % n_labels
-    for row in group_share(item, first, min(first + _GROUP_ROWS, n_rows)):
-        reduced = _least_reduced(rows, row, blocks, starts[label], starts[label + 1])
-        nearest[row * n_labels + label] = conversion.to_distance(reduced)
+    count = min(_GROUP_ROWS, n_rows - first)
+    for slot in group_share(item, 0, count):
+        fold.least[slot] = np.float32(np.inf)
+    for exemplar in range(starts[label], starts[label + 1]):
+        _compare(item, advance(features, first), n_rows, count, exemplars, exemplar, fold)
+    for slot in group_share(item, 0, count):
+        nearest[(first + slot) * n_labels + label] = conversion.to_distance(fold.least[slot])

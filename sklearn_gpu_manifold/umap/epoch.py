@@ -59,6 +59,7 @@ class Descent(NamedTuple):
 
     schedule: Schedule
     rates: Array  # the length of a typical step in each epoch
+    ramp: Array  # the share of the repulsion that acts in each epoch
     epochs: Array  # each block's count of epochs done
     mean_squares: Array  # of each point's force
     width: int  # coordinates in a row: even, padded with a zero
@@ -118,7 +119,7 @@ def move_block(
     for axis in range(0, width, 2):
         _gather(item, advance(own, axis), advance(targets, axis), partners, key, descent, work)
         _add_squared_gaps(item, work)
-    _to_strengths(item, forces, work.strengths)
+    _to_strengths(item, forces, descent.ramp[epoch], work.strengths)
     for axis in range(width - 2, -2, -2):  # backwards, since the last pair is still at hand
         if axis < width - 2:
             _gather(item, advance(own, axis), advance(targets, axis), partners, key, descent, work)
@@ -184,9 +185,9 @@ def _add_squared_gaps(item: Item, work: Workspace) -> None:
 
 
 @device_function
-def _to_strengths(item: Item, forces: Forces, strengths: Array) -> None:
+def _to_strengths(item: Item, forces: Forces, ramp: Scalar, strengths: Array) -> None:
     """Turn squared distances into the cross-entropy's force for each unit of gap."""
-    one = np.float32(1)
+    one, repulsion = np.float32(1), ramp * forces.repulsion
     for at in group_share(item, 0, PULLS * BLOCK):
         square = strengths[at]
         odds = forces.curve.odds_against(square)
@@ -194,7 +195,7 @@ def _to_strengths(item: Item, forces: Forces, strengths: Array) -> None:
     for at in group_share(item, PULLS * BLOCK, (PULLS + PUSHES) * BLOCK):
         square = strengths[at]
         odds = forces.curve.odds_against(square)
-        strengths[at] = fast_divide(forces.repulsion, (forces.softening + square) * (one + odds))
+        strengths[at] = fast_divide(repulsion, (forces.softening + square) * (one + odds))
 
 
 @device_function

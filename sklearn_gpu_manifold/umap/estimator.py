@@ -36,7 +36,6 @@ from .start import checked_start, starting_layout
 from .supervision import Target, checked_target, supervise
 
 _SETTLING_EPOCHS = 48  # for new rows. More gain nothing measurable.
-_SETTLING_RATE = 0.25  # the share of the learning rate for points that start near their places
 _OPTIONAL_ATTRIBUTES = "embedding_", "embedding_list_", "rad_orig_", "rad_emb_"
 
 _logger = logging.getLogger(__name__)
@@ -320,7 +319,7 @@ output_metric_kwds, tqdm_kwds
         curve = Curve(self._a, self._b)
         start = starting_layout(device, init, graph, features, self.n_components, curve, seed)
         n_epochs = epoch_count(self.n_epochs, graph.n_rows, self.densmap)
-        optimizer = self._optimizer(n_epochs, seed, _SETTLING_RATE if is_update else 1)
+        optimizer = self._optimizer(n_epochs, seed, is_update)
         density, radii = None, np.empty(0, np.float32)
         if self.densmap or self.output_dens:
             radii = log_radii(device, graph, neighbors)
@@ -401,10 +400,10 @@ output_metric_kwds, tqdm_kwds
     def _distinct(self, by_row: Any) -> Any:
         return by_row if self._unique_index_ is None else by_row[self._unique_index_]
 
-    def _optimizer(self, n_epochs: int, seed: int, rate_share: float) -> Optimizer:
+    def _optimizer(self, n_epochs: int, seed: int, is_refining: bool) -> Optimizer:
         repulsion = float(self.repulsion_strength * self.negative_sample_rate)
-        rate = float(self.learning_rate) * rate_share
-        return Optimizer(Curve(self._a, self._b), n_epochs, rate, repulsion, seed)
+        curve, rate = Curve(self._a, self._b), float(self.learning_rate)
+        return Optimizer(curve, n_epochs, rate, repulsion, seed, is_refining)
 
     def _search(self, device: Device) -> NeighborSearch:
         def build() -> NeighborSearch:
@@ -425,7 +424,7 @@ output_metric_kwds, tqdm_kwds
         if uploaded is not embedding:  # users assign to embedding_, to rotate or refine it
             fitted = upload_places(device, self._distinct(embedding))
             self._device_cache["places", self.device_] = embedding, fitted
-        optimizer = self._optimizer(_SETTLING_EPOCHS, self._transform_key, _SETTLING_RATE)
+        optimizer = self._optimizer(_SETTLING_EPOCHS, self._transform_key, is_refining=True)
         return place_rows(device, *self._new_neighborhoods(device, data), fitted, optimizer)
 
     def _fitted_embedding(self) -> NDArray[np.float32]:

@@ -56,7 +56,7 @@ def memberships(
         device.empty(n_rows, dtype),
     )
     cutoff = math.inf if disconnection_distance > np.finfo(dtype).max else disconnection_distance
-    settings = k, math.log2(k), dtype.type(local_connectivity), dtype.type(cutoff), are_fitted
+    settings = k, math.log2(max(k, 2)), dtype.type(local_connectivity), dtype.type(cutoff), are_fitted
     device.for_each_team(_weigh_row, n_rows, neighbors, *settings, result, width=1)
     return result
 

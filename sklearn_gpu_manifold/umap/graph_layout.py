@@ -110,7 +110,7 @@ def _checked_matrix(matrix: Any, name: str) -> Any:
 
 
 def _checked_weights(graph: Any) -> sparse.csr_matrix:
-    """A float32 copy with no diagonal, whose largest weight is 1."""
+    """A float32 copy with no diagonal, scaled by the power of two that brings it to about 1."""
     weights = sparse.csr_matrix(_checked_matrix(graph, "graph"), copy=True)
     if weights.shape[0] != weights.shape[1]:
         raise ValueError(f"The graph must be square, but its shape is {weights.shape}.")
@@ -118,6 +118,7 @@ def _checked_weights(graph: Any) -> sparse.csr_matrix:
         raise ValueError("The graph has a negative weight.")
     rows = np.repeat(np.arange(weights.shape[0], dtype=np.int32), np.diff(weights.indptr))
     weights.data[weights.indices == rows] = 0
-    weights.data = (weights.data / (weights.data.max(initial=0) or 1)).astype(np.float32)
+    exponent = np.frexp(weights.data.max(initial=0))[1]
+    weights.data = np.ldexp(weights.data, 1 - exponent).astype(np.float32)
     weights.eliminate_zeros()
     return weights

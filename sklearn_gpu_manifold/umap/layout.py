@@ -15,10 +15,18 @@ from .epoch import BLOCK, MEMORY, PUSHES, WORKSPACE, Descent, Forces, move_block
 from .schedule import PULLS, draw_schedule
 
 # Lengths are in the curve's unit, so that `spread` only scales the result.
-_FIRST_STEP = 1.3  # longer steps untangle more, and forget more of the start
-_SOFTENING = 0.08  # caps a push at about 4, where umap-learn clips it
+_FIRST_STEP = 2.0  # longer steps untangle more, and forget more of the start
+_SOFTENING = 0.05  # caps a push at about 5; umap-learn clips it at 4
 _LEAST_DISTANCE = 1e-3
 _LEAST_FORCE = 0.05  # a point under weaker forces slows down instead of drifting away
+
+# Against 1 in umap-learn's Adam optimiser and 2 in its plain descent, which moves both ends of an
+# edge. Less keeps more neighbours, and more leaves wider gaps between clusters.
+_ATTRACTION = 0.8
+# Repulsion rises from this share over that share of the epochs, so that sheets tear less as they
+# unfold. A longer rise leaves too little time to spread out.
+_FIRST_REPULSION, _RAMP_SHARE = 0.2, 0.3
+_REFINING_RATE = 0.25  # the share of the usual step for points that start near their places
 
 
 class Optimizer(NamedTuple):
@@ -29,6 +37,7 @@ class Optimizer(NamedTuple):
     learning_rate: float
     repulsion: float  # negative samples an edge, times their weight
     seed: int
+    is_refining: bool = False  # whether the start is a finished layout, or lies in one
 
 
 def optimize_layout(
@@ -86,6 +95,7 @@ class _Layout:
         self._descent = Descent(
             draw_schedule(device, graph, n_points, optimizer.n_epochs, ~seed, is_fit, mean_squares),
             device.upload(_rates(optimizer)),
+            device.upload(_ramp(optimizer)),
             device.zeros(n_points // BLOCK, np.int32),
             mean_squares,
             width,
@@ -136,7 +146,7 @@ def _forces(optimizer: Optimizer) -> Forces:
     curve = optimizer.curve
     return Forces(
         curve,
-        attraction=2 * curve.b / PULLS,
+        attraction=2 * curve.b * _ATTRACTION / PULLS,
         repulsion=2 * curve.b * optimizer.repulsion / PUSHES,
         softening=_SOFTENING * curve.unit**2,
         least_square=(_LEAST_DISTANCE * curve.unit) ** 2,
@@ -145,8 +155,16 @@ def _forces(optimizer: Optimizer) -> Forces:
 
 
 def _rates(optimizer: Optimizer) -> Array:
-    """A linear decay, corrected for mean squares that start from zero."""
+    """A quadratic decay, corrected for mean squares that start from zero."""
     epochs = np.arange(max(optimizer.n_epochs, 1))
     first = optimizer.learning_rate * _FIRST_STEP * optimizer.curve.unit
-    decay = 1 - epochs / len(epochs)
+    first *= _REFINING_RATE if optimizer.is_refining else 1
+    decay = (1 - epochs / len(epochs)) ** 2
     return (first * decay * np.sqrt(1 - float(MEMORY) ** (epochs + 1))).astype(np.float32)
+
+
+def _ramp(optimizer: Optimizer) -> Array:
+    """The share of the repulsion in each epoch."""
+    first = 1 if optimizer.is_refining else _FIRST_REPULSION
+    progress = np.arange(max(optimizer.n_epochs, 1)) / max(optimizer.n_epochs, 1)
+    return np.interp(progress, [0, _RAMP_SHARE], [first, 1]).astype(np.float32)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ START_NAMES = {"spectral", "tswspectral", "auto", "pca", "random"}
 _DEVIATION = 4.0
 _RANDOM_WIDTH = 13.0
 _JITTER = 2e-4  # parts points that start in one place, and lifts them off an axis left empty
+_FAR = 2.5  # standard deviations. A start is compressed beyond it, or islands would stay far out.
 _GIVEN_WIDTH = 10.0  # as in umap-learn, whatever the curve
 
 
@@ -44,9 +46,9 @@ def starting_layout(
     seed: int,
 ) -> Array:
     """An (n, n_components) float32 start. `data` is None where only the graph is known."""
-    scale, jitter = _DEVIATION * curve.unit, _JITTER * curve.unit
+    far, scale, jitter = _FAR, _DEVIATION * curve.unit, _JITTER * curve.unit
     if not isinstance(init, str):
-        start, scale = device.upload(init), 1.0
+        start, far, scale = device.upload(init), math.inf, 1.0
     elif init == "random":
         start = device.zeros((graph.n_rows, n_components), np.float32)
         jitter = _RANDOM_WIDTH * curve.unit
@@ -57,14 +59,17 @@ def starting_layout(
     else:
         start = spectral_start(device, graph, data, n_components, seed)
     result = device.empty(start.shape, np.float32)
-    device.for_each(_scale_and_jitter, start.size, start, scale, jitter, seed + 1, result)
+    device.for_each(_scale_and_jitter, start.size, start, far, scale, jitter, seed + 1, result)
     return result
 
 
 @kernel
 def _scale_and_jitter(
-    index: int, start: Array, scale: float, jitter: float, seed: int, result: Array
+    index: int, start: Array, far: float, scale: float, jitter: float, seed: int, result: Array
 ) -> None:
     """An item owns one coordinate."""
     noise = random_unit(random_bits(seed, index)) - np.float32(0.5)
-    result[index] = scale * start[index] + jitter * noise
+    value, size = start[index], abs(start[index])
+    if size > far:
+        value *= (far + np.float32(math.log(np.float32(1) + size - far))) / size
+    result[index] = scale * value + jitter * noise

@@ -3,6 +3,7 @@
 from .backend import DeviceUnavailableError, available_devices
 from .hdbscan import HDBSCAN
 from .kmeans import KMeans
+from .neighbors import KNeighborsTransformer
 from .patch import patch_sklearn, unpatch_sklearn
 from .tsne import TSNE
 from .umap import UMAP
@@ -15,6 +16,7 @@ __all__ = [
     "UMAP",
     "DeviceUnavailableError",
     "KMeans",
+    "KNeighborsTransformer",
     "available_devices",
     "patch_sklearn",
     "unpatch_sklearn",

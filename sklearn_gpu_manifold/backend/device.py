@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 from .declarations import Array
 from .fourier import Convolution
 from .signature import Signature, Style, flatten
-from .tile import TileShape
+from .tile import PORTABLE_TILE, TileShape
 
 Shape = int | tuple[int, ...]
 
@@ -56,6 +56,11 @@ class Device(ABC):
     _array_type: ClassVar[type]
     _placement: dict[str, Any]
     _programs: dict[Signature, Any]
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether the device has thousands of slow lanes, as a GPU does, or a few fast ones."""
+        return self.max_lanes > PORTABLE_TILE.lanes
 
     def for_each(self, kernel: Callable[..., None], count: int, *arguments: Any) -> None:
         """Run `kernel(index, *arguments)` for each index below `count`, a work-item each.

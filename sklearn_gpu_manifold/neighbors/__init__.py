@@ -3,5 +3,13 @@
 from .heap import Neighbors
 from .index import Index
 from .search import METRIC_CONSTRAINT, SEARCH_CONSTRAINT, NeighborSearch
+from .transformer import KNeighborsTransformer
 
-__all__ = ["METRIC_CONSTRAINT", "SEARCH_CONSTRAINT", "Index", "NeighborSearch", "Neighbors"]
+__all__ = [
+    "METRIC_CONSTRAINT",
+    "SEARCH_CONSTRAINT",
+    "Index",
+    "KNeighborsTransformer",
+    "NeighborSearch",
+    "Neighbors",
+]

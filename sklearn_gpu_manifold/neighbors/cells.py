@@ -11,8 +11,6 @@ from ..backend import (
     Array,
     Item,
     Local,
-    Static,
-    Team,
     advance,
     atomic_add,
     device_function,
@@ -38,12 +36,11 @@ from ..distance.screen import (
 from ..distance.space import Space
 from ..matrices import DeviceMatrix
 from . import partition
-from .heap import Heaps, Neighbors, empty_heaps, sorted_neighbors
+from .heap import Heaps, Neighbors, sorted_neighbors
 from .index import Index, Settled
+from .shortlist import empty_shortlists, reopen_unsure, settle
 
-# Beyond k, a shortlist holds 2 columns, and this many times the tile's rounding share of k + 24.
-# A longer one costs distances; a shorter one leaves more rows to search again.
-_SPARE_COLUMNS = 32
+_MOST_VISIT_WORDS = 16  # a row's record of visits; past 1,024 cells, cells share a bit
 
 
 class CellQueries(NamedTuple):
@@ -57,13 +54,30 @@ class CellQueries(NamedTuple):
         return self.assignment.order
 
 
-class Ring(NamedTuple):
-    """Which cells a sweep visits: those whose bound is from `covered` up to `reach` x the limit."""
+class Visits(NamedTuple):
+    """For each query, a bit for each cell whose columns it has been offered."""
 
-    covered: (
-        Array  # for each query; negative before its first sweep, which starts with its own cell
-    )
-    reach: float
+    bits: Array
+    n_words: int
+    cells: Array  # the cell of each column
+
+    @device_function
+    def covers(self, row: int, column: int) -> bool:
+        cell = self.cells[column]
+        word = self.bits[row * self.n_words + ((cell >> 6) & (self.n_words - 1))]
+        return (word >> (cell & 63)) & 1 != 0
+
+
+class Sweep(NamedTuple):
+    """The queries of one launch, and how far they look."""
+
+    positions: Array
+    n_positions: int
+    block_rows: int
+    own_cells: Array
+    homes: Array
+    reach: float  # a cell is visited if its bound is under this share of the row's limit
+    visits: Visits  # not recorded if it has no words
 
 
 class Cells(NamedTuple):
@@ -76,9 +90,7 @@ class Cells(NamedTuple):
 class Block(NamedTuple):
     """A work-group's local memory."""
 
-    size: int
     needs: Array  # for each row, a bit for each cell of the current tile of centres
-    radii: Array
     listed: Array
     n_listed: Array
 
@@ -104,50 +116,53 @@ class CellIndex(Index[CellQueries]):
     def nearest(self, k: int, queries: CellQueries | None = None) -> Neighbors:
         """Shortlist by lower bounds, settle those, and search again where a list fell short."""
         queries = queries or self.fitted
-        shortlists = self.empty_shortlists(queries, k)
-        self.sweep(shortlists, self.device.arange(queries.order.size), queries)
-        heaps = self.settle(shortlists, queries, k)
+        shortlists, _ = self.shortlist(queries, k)
+        heaps = settle(self.device, shortlists, queries.rows, self.fitted.rows, k, self.dtype)
         if shortlists.k < self.order.size:
-            unsure = self.device.empty(queries.order.size, np.int32)
-            self.device.for_each(_reopen_unsure, unsure.size, shortlists, heaps, unsure)
-            self.scan(heaps, self.device.flatnonzero(unsure), queries)
+            self.scan(heaps, reopen_unsure(self.device, shortlists, heaps), queries)
         return sorted_neighbors(self.device, heaps)
 
-    def empty_shortlists(self, queries: CellQueries, k: int) -> Heaps:
-        """Heaps for the lower bounds of a few more than `k` columns."""
-        spare = 2 + int(_SPARE_COLUMNS * self.device.tile.rounding_share * (k + 24))
-        length = min(k + spare, self.order.size)
-        return empty_heaps(self.device, queries.order.size, length, np.float32)
+    def shortlist(self, queries: CellQueries, k: int, reach: float = 1.0) -> tuple[Heaps, Visits]:
+        """Each query's least lower bounds. Short of the full reach, also the cells it visited."""
+        n_rows = queries.order.size
+        shortlists = empty_shortlists(self.device, n_rows, k, self.order.size)
+        visits = self.no_visits(queries if reach < 1 else None)
+        self._sweep(shortlists, self.device.arange(n_rows), queries, reach, visits)
+        return shortlists, visits
 
-    def settle(self, shortlists: Heaps, queries: CellQueries, k: int) -> Heaps:
-        """The `k` nearest columns of each shortlist, by their distances."""
-        device, n_rows = self.device, queries.order.size
-        distances = device.empty((n_rows, shortlists.k), self.dtype)
-        rows = (queries.rows, self.fitted.rows)
-        device.for_each(_shortlist_distance, distances.size, shortlists, *rows, distances)
-        heaps = empty_heaps(device, n_rows, k, self.dtype)
-        device.for_each_team(_keep_nearest, n_rows, shortlists, distances, heaps, width=1)
-        return heaps
+    def no_visits(self, queries: CellQueries | None = None) -> Visits:
+        """An empty record for these queries, or one that records nothing."""
+        n_words = min(1 << ((self._cells.n_cells - 1) >> 6).bit_length(), _MOST_VISIT_WORDS)
+        bits = self.device.zeros((queries.order.size if queries else 1, n_words), np.int64)
+        return Visits(bits, n_words if queries else 0, self.fitted.assignment.cells)
 
-    def sweep(
-        self, consumer: Any, positions: Array, queries: CellQueries, ring: Ring | None = None
-    ) -> None:
-        """Offer lower bounds from the cells in `ring`, by default every cell that can matter."""
-        device, size = self.device, self.device.tile.block_rows
-        ring = ring or Ring(device.full(queries.order.size, -1, np.float32), 1.0)
-        lists = Local(np.int64, size), Local(np.float32, size), Local(np.int32, size)
-        block = Block(Static(size), *lists, Local(np.int32, 1))
-        screen = make_screen(device, self._frame, queries.panel, self._columns)
-        device.for_each_group(
-            _sweep,
-            -(-positions.size // size),
-            *(positions, positions.size, queries.assignment.cells, queries.homes, self._cells),
-            *(ring, screen, self._centres.panel, block, consumer),
-            lanes=device.tile.lanes,
-        )
+    def mean_columns(self, visits: Visits) -> float:
+        """About how many columns a query was offered."""
+        n_cells = np.unpackbits(self.device.download(visits.bits).view(np.uint8)).sum()
+        return float(n_cells / visits.bits.shape[0] * self.order.size / self._cells.n_cells)
 
     def _scan(self, consumer: Any, positions: Array, queries: CellQueries) -> None:
-        self.sweep(Settled(consumer, queries.rows, self.fitted.rows), positions, queries)
+        settled = Settled(consumer, queries.rows, self.fitted.rows)
+        self._sweep(settled, positions, queries, 1.0, self.no_visits())
+
+    def _sweep(
+        self, consumer: Any, positions: Array, queries: CellQueries, reach: float, visits: Visits
+    ) -> None:
+        device, most = self.device, self.device.tile.block_rows
+        # Few queries are spread over more groups, or most of the device would wait for a few.
+        block_rows = min(-(-positions.size // device.concurrency), most)
+        homes = queries.assignment.cells, queries.homes
+        device.for_each_group(
+            _sweep_block,
+            -(-positions.size // block_rows),
+            Sweep(positions, positions.size, block_rows, *homes, reach, visits),
+            self._cells,
+            make_screen(device, self._frame, queries.panel, self._columns),
+            self._centres.panel,
+            Block(Local(np.int64, most), Local(np.int32, most), Local(np.int32, 1)),
+            consumer,
+            lanes=device.tile.lanes,
+        )
 
     @functools.cached_property
     def _cells(self) -> Cells:
@@ -168,94 +183,71 @@ class CellIndex(Index[CellQueries]):
 
 
 @kernel
-def _sweep(
+def _sweep_block(
     item: Item,
-    positions: Array,
-    n_positions: int,
-    own_cells: Array,
-    homes: Array,
+    sweep: Sweep,
     cells: Cells,
-    ring: Ring,
     screen: Screen,
     centres: Panel,
     block: Block,
     consumer: Any,
 ) -> None:
     """A group owns a block of queries. Their own cells set the limits that prune the rest."""
-    rows = advance(positions, group_id(item) * block.size)
-    n_rows = min(block.size, n_positions - group_id(item) * block.size)
+    rows = advance(sweep.positions, group_id(item) * sweep.block_rows)
+    n_rows = min(sweep.block_rows, sweep.n_positions - group_id(item) * sweep.block_rows)
     to_centres = Screen(screen.rows, centres, screen.unit, screen.tile_rows, screen.memory)
-    first_own = own_cells[rows[0]] & -TILE_COLUMNS
-    n_own_tiles = (own_cells[rows[n_rows - 1]] - first_own) // TILE_COLUMNS + 1
+    first_own = sweep.own_cells[rows[0]] // TILE_COLUMNS
+    n_own = sweep.own_cells[rows[n_rows - 1]] // TILE_COLUMNS + 1 - first_own
     n_tiles = (cells.n_cells + TILE_COLUMNS - 1) // TILE_COLUMNS
-    for step in range(n_own_tiles + n_tiles):  # one loop, so that the visit is compiled once
-        if step == n_own_tiles:
+    for step in range(n_own + n_tiles):  # one loop, so that the visit is compiled once
+        first = (first_own + step if step < n_own else step - n_own) * TILE_COLUMNS
+        if step < n_own:
             for slot in group_share(item, 0, n_rows):
-                block.radii[slot] = np.float32(consumer.limit(rows[slot])) * ring.reach
-        if step < n_own_tiles:
-            first = first_own + step * TILE_COLUMNS
-            _mark_own_cells(item, rows, n_rows, own_cells, ring, first, block)
+                bit = sweep.own_cells[rows[slot]] - first
+                _mark(
+                    sweep.visits, block, slot, rows[slot], first, 1 << bit if 0 <= bit < 64 else 0
+                )
         else:
-            first = (step - n_own_tiles) * TILE_COLUMNS
-            _mark_ring(
-                item,
-                rows,
-                n_rows,
-                own_cells,
-                homes,
-                cells,
-                ring,
-                to_centres,
-                first,
-                block,
-                consumer,
-            )
+            _mark_near_cells(item, rows, n_rows, sweep, cells, to_centres, first, block, consumer)
         _visit_marked(item, rows, n_rows, cells, first, screen, block, consumer)
-    for slot in group_share(item, 0, n_rows):
-        ring.covered[rows[slot]] = max(ring.covered[rows[slot]], block.radii[slot])
 
 
 @device_function
-def _mark_own_cells(
-    item: Item, rows: Array, n_rows: int, own_cells: Array, ring: Ring, first: int, block: Block
-) -> None:
-    for slot in group_share(item, 0, n_rows):
-        bit = own_cells[rows[slot]] - first
-        is_due = ring.covered[rows[slot]] < 0 and 0 <= bit < TILE_COLUMNS
-        block.needs[slot] = 1 << bit if is_due else 0
+def _mark(visits: Visits, block: Block, slot: int, row: int, first: int, needs: int) -> None:
+    block.needs[slot] = needs
+    if visits.n_words:
+        visits.bits[row * visits.n_words + ((first >> 6) & (visits.n_words - 1))] |= needs
 
 
 @device_function
-def _mark_ring(
+def _mark_near_cells(
     item: Item,
     rows: Array,
     n_rows: int,
-    own_cells: Array,
-    homes: Array,
+    sweep: Sweep,
     cells: Cells,
-    ring: Ring,
     to_centres: Screen,
     first: int,
     block: Block,
     consumer: Any,
 ) -> None:
-    """Mark the other cells, in one tile of centres, that lie in each row's ring."""
+    """Mark the other cells, in one tile of centres, that lie within each row's reach."""
     count = min(TILE_COLUMNS, cells.n_cells - first)
     for base in range(0, n_rows, to_centres.tile_rows):
         n_slots = min(to_centres.tile_rows, n_rows - base)
         bound_tile(item, to_centres, advance(rows, base), n_slots, first, count)
         for slot in group_share(item, 0, n_slots):
             row = rows[base + slot]
-            own, home, covered = own_cells[row], homes[row], ring.covered[row]
-            radius = min(block.radii[base + slot], np.float32(consumer.limit(row)))
+            own, home = sweep.own_cells[row], sweep.homes[row]
+            radius = np.float32(consumer.limit(row)) * sweep.reach
             pair = own * cells.n_cells + first
             needs = 0
             for bit in range(count):
                 lead = tile_bound(to_centres, slot, bit) - home + cells.margins[pair + bit]
                 gap = (lead if lead > 0 else np.float32(0)) * cells.half_inverse_spans[pair + bit]
-                is_due = (gap * gap >= covered) & (gap * gap < radius) & (first + bit != own)
-                needs |= np.int64(is_due) << bit
-            block.needs[base + slot] = needs
+                needs |= np.int64(gap * gap < radius) << bit
+            needs &= ~(1 << (own - first)) if first <= own < first + count else -1
+            _mark(sweep.visits, block, base + slot, row, first, needs)
 
 
 @device_function
@@ -292,35 +284,3 @@ def _visit_marked(
         offer_columns(item, screen, block.listed, block.n_listed[0], start, stop, consumer)
         group_barrier(item)
     group_barrier(item)
-
-
-@kernel
-def _shortlist_distance(
-    place: int, shortlists: Heaps, queries: OrderedRows, rows: OrderedRows, distances: Array
-) -> None:
-    """An item owns one place of a shortlist. One that was never filled stays infinitely far."""
-    distances[place] = np.float32(np.inf)
-    if shortlists.distances[place] < np.float32(np.inf):
-        row = place // shortlists.k
-        distances[place] = queries.reduced_distance(row, rows, shortlists.columns[place])
-
-
-@kernel
-def _keep_nearest(_: Team, row: int, shortlists: Heaps, distances: Array, heaps: Heaps) -> None:
-    """An item moves one row's nearest columns from its shortlist to its heap."""
-    for place in range((row + 1) * shortlists.k - 1, row * shortlists.k - 1, -1):
-        if distances[place] < heaps.limit(row):
-            heaps.offer(row, shortlists.columns[place], distances[place])
-
-
-@kernel
-def _reopen_unsure(row: int, shortlists: Heaps, heaps: Heaps, unsure: Array) -> None:
-    """An item owns a row. Columns off its shortlist are no nearer than the shortlist's limit.
-
-    If that leaves room under the kth distance, empty the heap down to just above that distance.
-    """
-    kth = heaps.limit(row)
-    unsure[row] = kth > shortlists.limit(row)
-    if unsure[row]:
-        for place in range(row * heaps.k, (row + 1) * heaps.k):
-            heaps.distances[place] = kth * np.float32(1 + 2.0**-10) + np.float32(2.0**-126)

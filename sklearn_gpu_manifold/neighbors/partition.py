@@ -48,7 +48,7 @@ from .heap import Heaps, empty_heaps
 
 _CELLS_PER_ROOT = 1.0  # cells for each sqrt(rows): more prune better, and cost more to test
 _MOST_CELLS = 4096  # two tables grow with the square of this
-_FEWEST_ROWS = 2048  # below this one cell is quicker than any pruning
+FEWEST_PARTITIONED_ROWS = 2048  # below this one cell is quicker than any pruning
 _SAMPLE_PER_CELL = 24
 _LLOYD_STEPS = 2
 
@@ -72,7 +72,7 @@ def choose_centres(device: Device, frame: Frame, values: Array) -> Centres:
     """Centres from a few of Lloyd's steps on a sample. It is fixed, so a search needs no seed."""
     n_rows = values.shape[0]
     n_cells = min(int(_CELLS_PER_ROOT * math.sqrt(n_rows)), _MOST_CELLS)
-    n_cells = n_cells if n_rows >= _FEWEST_ROWS else 1
+    n_cells = n_cells if n_rows >= FEWEST_PARTITIONED_ROWS else 1
     drawn = np.random.default_rng(0).choice(n_rows, min(n_cells * _SAMPLE_PER_CELL, n_rows), False)
     sample = values[device.upload(drawn)]
     centres = sample[:n_cells].copy()

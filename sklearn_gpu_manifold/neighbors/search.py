@@ -12,17 +12,29 @@ from ..backend import Array, Device, Team, advance, kernel, team_share
 from ..distance.metrics import METRICS, device_metric
 from ..distance.space import Conversion, Space, plain_conversion
 from ..matrices import DeviceMatrix
+from .approximate import approximate_neighbors
 from .cells import CellIndex
 from .direct import DirectIndex
 from .heap import Neighbors
 from .index import Index
 from .inverted import InvertedIndex
 from .pairwise import MatrixIndex, PairwiseIndex
+from .partition import FEWEST_PARTITIONED_ROWS
 from .precomputed import check_distances, graph_neighbors
 from .tree import WIDTHS, TreeIndex
 
 METRIC_CONSTRAINT = [StrOptions({*METRICS, *PAIRWISE_METRICS, "precomputed", "pyfunc"}), callable]
 SEARCH_CONSTRAINT = [StrOptions({"auto", "exact", "approximate"})]
+
+# "auto" is exact up to this many rows² x features: about half a second if nothing is pruned.
+# The keys say whether the device is a GPU, and whether the product tile screens the metric.
+_AFFORDABLE_TERMS = {
+    (False, True): 5e10,
+    (False, False): 2e10,
+    (True, True): 3e13,
+    (True, False): 1e12,
+}
+_ROWS_PER_NEIGHBOR = 20  # with fewer, an approximate search would read most rows anyway
 
 _logger = logging.getLogger(__name__)
 
@@ -61,8 +73,13 @@ class NeighborSearch:
         self._check_count(k)
         if self._index is None:
             return self._from_graph(self._data, k, own=True)
-        found = self._index.nearest(k)
-        return self._in_rows(found, self.index.order, self.index.order, self.index.conversion, True)
+        index = self._index
+        if isinstance(index, CellIndex | DirectIndex) and self._approximates(index, k):
+            found, order = approximate_neighbors(index, self._data, k, self._seed)
+        else:
+            _logger.info("Searching exactly for %d neighbours of each row.", k)
+            found, order = index.nearest(k), index.order
+        return self._in_rows(found, order, order, index.conversion, True)
 
     def of_new(self, data: DeviceMatrix, k: int) -> Neighbors:
         """Each new row's `k` nearest fitted rows, nearest first. Always exact."""
@@ -75,6 +92,14 @@ class NeighborSearch:
         queries = index.place(data)
         found = index.nearest(k, queries)
         return self._in_rows(found, queries.order, index.order, index.conversion, False)
+
+    def _approximates(self, index: Index[Any], k: int) -> bool:
+        n_rows, n_features = self._data.shape
+        if self._search == "exact" or n_rows < max(FEWEST_PARTITIONED_ROWS, _ROWS_PER_NEIGHBOR * k):
+            return False
+        is_wide, is_screened = self._device.is_wide, isinstance(index, CellIndex)
+        affordable = _AFFORDABLE_TERMS[is_wide, is_screened]
+        return self._search == "approximate" or n_rows**2 * n_features > affordable
 
     def _check_count(self, k: int) -> None:
         if not 0 < k <= self._data.shape[0]:

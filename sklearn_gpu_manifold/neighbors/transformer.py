@@ -1,0 +1,218 @@
+"""`KNeighborsTransformer`: the neighbour stage as a scikit-learn estimator."""
+
+from __future__ import annotations
+
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn import get_config
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from .._sklearn import Interval, StrOptions
+from ..backend import Device
+from ..base import DeviceEstimator, draw_seed
+from ..matrices import DeviceMatrix, HostMatrix, upload_matrix
+from .search import METRIC_CONSTRAINT, SEARCH_CONSTRAINT, NeighborSearch
+
+_MODES = {"distance", "connectivity"}
+_NAMED_POWERS = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
+
+
+class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DeviceEstimator):
+    """Turn rows into the graph of their nearest neighbours.
+
+    A replacement for :class:`sklearn.neighbors.KNeighborsTransformer`. Each row of the graph is in
+    order of distance, with zeros stored. A fitted row is its own first neighbour, even among
+    duplicates.
+
+    Parameters
+    ----------
+    mode : {"distance", "connectivity"}, default="distance"
+        What `transform` stores: distances, or ones.
+    n_neighbors : int, default=5
+        Neighbours of each row. With `mode="distance"`, `transform` gives one more, since a fitted
+        row is its own neighbour.
+    algorithm : {"auto", "ball_tree", "kd_tree", "brute"}, default="auto"
+        Accepted, and has no effect.
+    leaf_size : int, default=30
+        Accepted, and has no effect.
+    metric : str or callable, default="minkowski"
+        Any metric of scikit-learn's, `"hellinger"`, or `"precomputed"` for a dense matrix or a
+        sparse graph of distances.
+    p : float, default=2
+        The power of the Minkowski metric.
+    metric_params : dict, default=None
+        Further arguments of the metric. A `"p"` here overrides `p`.
+    search : {"exact", "approximate", "auto"}, default="exact"
+        How the fitted rows' neighbours are found. `"approximate"` finds at least 98% of them, and
+        `"auto"` is approximate only where exact would be slow. New rows are searched exactly.
+    random_state : int, RandomState or None, default=None
+        Seeds the sample on which an approximate search measures its recall.
+    device : str, dpctl.SyclDevice or dpctl.SyclQueue, default="auto"
+        Where to run. See :func:`available_devices`.
+    n_jobs : int, default=None
+        The most CPU threads to use. `None` means all that the process may use.
+
+    Attributes
+    ----------
+    effective_metric_ : str or callable
+        The metric in use: `"euclidean"` for Minkowski with `p=2`, for example.
+    effective_metric_params_ : dict
+        Its arguments.
+    n_samples_fit_ : int
+        The number of fitted rows.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of str
+        Their names, if `X` had string column names.
+    device_ : str
+        The device of the fit.
+
+    Examples
+    --------
+    >>> from sklearn_gpu_manifold import KNeighborsTransformer
+    >>> KNeighborsTransformer(n_neighbors=1).fit_transform([[0.0], [3.0], [1.0]]).toarray()
+    array([[0., 0., 1.],
+           [0., 0., 2.],
+           [1., 0., 0.]])
+    """
+
+    _parameter_constraints = {
+        **DeviceEstimator._parameter_constraints,
+        "mode": [StrOptions(_MODES)],
+        "n_neighbors": [Interval(Integral, 1, None, closed="left")],
+        "algorithm": [StrOptions({"auto", "ball_tree", "kd_tree", "brute"})],
+        "leaf_size": [Interval(Integral, 1, None, closed="left")],
+        "metric": METRIC_CONSTRAINT,
+        "p": [Interval(Real, 0, None, closed="right"), None],
+        "metric_params": [dict, None],
+        "search": SEARCH_CONSTRAINT,
+        "random_state": ["random_state"],
+    }
+
+    def __init__(
+        self,
+        *,
+        mode: str = "distance",
+        n_neighbors: int = 5,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: Any = "minkowski",
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
+        search: str = "exact",
+        random_state: Any = None,
+        device: Any = "auto",
+        n_jobs: int | None = None,
+    ) -> None:
+        self.mode = mode
+        self.n_neighbors = n_neighbors
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.metric = metric
+        self.p = p
+        self.metric_params = metric_params
+        self.search = search
+        self.random_state = random_state
+        self.device = device
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Index the rows of `X`. As in scikit-learn, `X` is not copied, so do not change it."""
+        with self._fitting(X, graph=self.metric == "precomputed") as (device, data):
+            self.effective_metric_, self.effective_metric_params_ = self._effective_metric()
+            self.n_samples_fit_ = self._n_features_out = data.shape[0]
+            self._rows = data.host
+            self._seed = 0 if self.search == "exact" else draw_seed(self.random_state)
+            self._cached("search", lambda: self._new_search(device, data))
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """The sparse graph from the rows of `X` to their nearest fitted rows."""
+        check_is_fitted(self)
+        return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
+
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """The nearest fitted rows of each row of `X`, nearest first.
+
+        Without `X`, those of each fitted row, leaving out the row itself. Returns the distances
+        and the indices, each of shape (n_queries, n_neighbors), or only the indices.
+        """
+        indices, distances = self._nearest(X, n_neighbors)
+        indices = indices.astype(np.intp)
+        return (np.ascontiguousarray(distances), indices) if return_distance else indices
+
+    def kneighbors_graph(
+        self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
+    ) -> Any:
+        """What `kneighbors` finds, as a CSR matrix of shape (n_queries, n_samples_fit)."""
+        if mode not in _MODES:
+            raise ValueError(f"mode must be 'connectivity' or 'distance'. Got {mode!r}.")
+        indices, distances = self._nearest(X, n_neighbors)
+        data = distances.ravel() if mode == "distance" else np.ones(indices.size)
+        indptr = np.arange(0, indices.size + 1, indices.shape[1])
+        is_array = get_config()["sparse_interface"] == "sparray"
+        kind = sparse.csr_array if is_array else sparse.csr_matrix
+        return kind((data, indices.ravel(), indptr), shape=(len(indices), self.n_samples_fit_))
+
+    def _nearest(self, X: Any, k: int | None) -> tuple[NDArray[Any], NDArray[Any]]:
+        with self._fitted_device() as device:
+            k = self.n_neighbors if k is None else k
+            if not isinstance(k, Integral):
+                raise TypeError(f"n_neighbors must be an integer. Got {k!r}.")
+            most = self.n_samples_fit_ - (X is None)
+            if not 0 < k <= most:
+                raise ValueError(
+                    f"Expected 0 < n_neighbors {'<' if X is None else '<='} n_samples_fit, but "
+                    f"n_neighbors = {k}, n_samples_fit = {self.n_samples_fit_}."
+                )
+            search = self._cached(
+                "search", lambda: self._new_search(device, upload_matrix(device, self._rows))
+            )
+            if X is not None:
+                X = self._checked(X, self.effective_metric_ == "precomputed", reset=False)
+            if X is None or _are_equal(X, self._rows):
+                found = search.of_fitted(int(k) + (X is None))
+            else:
+                found = search.of_new(self._uploaded(device, X, finite=True), int(k))
+            first = int(X is None)
+            return device.download(found.indices)[:, first:], device.download(found.distances)[
+                :, first:
+            ]
+
+    def _effective_metric(self) -> tuple[Any, dict[str, Any]]:
+        parameters = dict(self.metric_params or {})
+        if self.metric not in ("minkowski", "p"):
+            return self.metric, parameters
+        power = parameters.pop("p", 2 if self.p is None else self.p)
+        if power in _NAMED_POWERS and parameters.get("w") is None:
+            return _NAMED_POWERS[power], {}
+        return "minkowski", parameters | {"p": power}
+
+    def _new_search(self, device: Device, data: DeviceMatrix) -> NeighborSearch:
+        metric = self.effective_metric_, self.effective_metric_params_
+        return NeighborSearch(device, data, *metric, self.search, self._seed)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _are_equal(left: HostMatrix, right: HostMatrix) -> bool:
+    """Whether two matrices are stored alike. It is quick for one array, and for unrelated ones."""
+    if left.shape != right.shape or sparse.issparse(left) != sparse.issparse(right):
+        return False
+    if sparse.issparse(left):
+        parts = ("indptr", "indices", "data")
+        return all(np.array_equal(getattr(left, part), getattr(right, part)) for part in parts)
+    if left.__array_interface__ == right.__array_interface__:
+        return True
+    return np.array_equal(left[0], right[0]) and np.array_equal(left, right)

@@ -108,7 +108,9 @@ def make_bounds(samples: Samples, n_groups: int, group_size: int) -> Bounds:
         device.full(n_rows, np.inf, np.float32),
         device.zeros(n_rows * n_groups, np.float32),
         *strides,
-        *(n_groups, group_size, samples.slack),
+        n_groups,
+        group_size,
+        samples.slack,
     )
 
 
@@ -250,8 +252,9 @@ def _tighten(
     team: Team, rows: Rows, centers: Centers, bounds: Bounds, batch: _Batch, slot: int, stage: int
 ) -> None:
     """Measure a row against its own centre, note the groups that may beat it, and stage it."""
-    row, own = np.int64(batch.rows[slot]), np.int64(batch.nearest[slot])
-    needs = -1
+    row: Scalar = np.int64(batch.rows[slot])
+    own = np.int64(batch.nearest[slot])
+    needs: Scalar = -1
     if own < 0:
         squared = as_element(rows.values, bounds.upper[row] * bounds.upper[row])
     else:
@@ -300,7 +303,7 @@ def _scan_group(
                 batch.least[index], np.float32(np.inf) if is_contested else bound
             )
         for place in group_teams(item, team, _end_list(item, batch.count)):
-            index = np.int64(batch.contested[place])
+            index = batch.contested[place]
             _settle(team, rows, centers, bounds, batch, group, index, stage, first, count)
     group_barrier(item)
     for index in group_share(item, 0, n_rows):

@@ -322,7 +322,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
         """New rows and the fitted centres, both in the wider of their two precisions."""
         with self._fitted_device() as device:
             fitted = np.asarray(self.cluster_centers_)
-            types = [np.float64, np.float32] if fitted.dtype == np.float32 else [np.float64]
+            types: list[Any] = (
+                [np.float64, np.float32] if fitted.dtype == np.float32 else [np.float64]
+            )
             types = types if device.has_float64 else [np.float32]
         with self._applying(X, dtype=types) as (device, data):
             if (

@@ -12,6 +12,7 @@ from ..backend import (
     Array,
     Item,
     Local,
+    Static,
     Team,
     advance,
     as_element,
@@ -149,7 +150,7 @@ def _reordered(samples: Samples, values: Array, order: Array, inverse: bool) -> 
 def _update(samples: Samples, state: _State, spherical: bool) -> None:
     centers, size = state.centers, state.bounds.group_size
     arguments = (samples.rows, centers, size, state.queue, state.sums, state.drift, state.shifts)
-    samples.device.for_each_team(_update_center, centers.size, *arguments, spherical, width=32)
+    samples.device.for_each_team(_update_center, centers.size, *arguments, Static(spherical), width=32)
 
 
 def _update_with_refill(samples: Samples, state: _State, spherical: bool) -> None:
@@ -277,9 +278,8 @@ def _reorder_center(
     team: Team, index: int, values: Array, size: int, order: Array, inverse: int, result: Array
 ) -> None:
     """A team owns one centre, and copies it to its place."""
-    source, target = np.int64(order[index]), index
-    if inverse:
-        source, target = target, source
+    source = index if inverse else order[index]
+    target = order[index] if inverse else index
     for feature in team_share(team, 0, size):
         result[target * size + feature] = values[source * size + feature]
 

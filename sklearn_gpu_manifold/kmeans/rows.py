@@ -60,17 +60,17 @@ class DenseRows(NamedTuple):
     as_columns: int
 
     @device_function
-    def entry_span(self, row: int) -> tuple[int, int]:
+    def entry_span(self, row: Scalar) -> tuple[int, int]:
         """Where the row lies in `values`."""
         return row * self.n_features, (row + 1) * self.n_features
 
     @device_function
-    def entry_feature(self, entry: int, start: int) -> int:
+    def entry_feature(self, entry: int, start: int) -> Scalar:
         """The feature of an entry of the row that begins at `start`."""
         return entry - start
 
     @device_function
-    def center_distance(self, team: Team, row: int, centers: Centers, center: int) -> Scalar:
+    def center_distance(self, team: Team, row: Scalar, centers: Centers, center: Scalar) -> Scalar:
         """The squared distance, by differences."""
         left = advance(self.values, row * self.n_features)
         right = advance(centers.values, center * self.n_features)
@@ -81,13 +81,13 @@ class DenseRows(NamedTuple):
         return team_sum(team, total)
 
     @device_function
-    def stage_row(self, team: Team, row: int, position: int) -> None:
+    def stage_row(self, team: Team, row: Scalar, position: int) -> None:
         """Put a row at a position of the stage."""
         values = advance(self.values, row * self.n_features)
         pack_position(team, self.stage, 0, position, self.frame, values, self.n_features)
 
     @device_function
-    def stage_center(self, team: Team, centers: Centers, center: int) -> None:
+    def stage_center(self, team: Team, centers: Centers, center: Scalar) -> None:
         """Bring the panel up to date with a centre's values."""
         values = advance(centers.values, center * self.n_features)
         panel = centers.panel
@@ -121,17 +121,17 @@ class SparseRows(NamedTuple):
     cancellation: float  # a distance under this share of the centre's norm has lost digits
 
     @device_function
-    def entry_span(self, row: int) -> tuple[int, int]:
+    def entry_span(self, row: Scalar) -> tuple[int, int]:
         """Where the row lies in `values`."""
         return self.indptr[row], self.indptr[row + 1]
 
     @device_function
-    def entry_feature(self, entry: int, start: int) -> int:
+    def entry_feature(self, entry: int, start: int) -> Scalar:
         """The feature of an entry."""
-        return np.int64(self.indices[entry])  # type: ignore[return-value]
+        return np.int64(self.indices[entry])
 
     @device_function
-    def center_distance(self, team: Team, row: int, centers: Centers, center: int) -> Scalar:
+    def center_distance(self, team: Team, row: Scalar, centers: Centers, center: Scalar) -> Scalar:
         """Differences at the stored entries, plus what those leave of the centre's norm."""
         right = advance(centers.values, center * self.n_features)
         start, stop = self.indptr[row], self.indptr[row + 1]
@@ -148,7 +148,7 @@ class SparseRows(NamedTuple):
         return total + max(rest, as_element(right, 0))
 
     @device_function
-    def stage_row(self, team: Team, row: int, position: int) -> None:
+    def stage_row(self, team: Team, row: Scalar, position: int) -> None:
         """Note a row and its bias at a position of the stage."""
         norm = as_element(self.values, 0)
         for entry in team_share(team, self.indptr[row], self.indptr[row + 1]):
@@ -159,7 +159,7 @@ class SparseRows(NamedTuple):
             self.stage.bias[position] = np.float32(norm) * self.half
 
     @device_function
-    def stage_center(self, team: Team, centers: Centers, center: int) -> None:
+    def stage_center(self, team: Team, centers: Centers, center: Scalar) -> None:
         """Bring the panel and the norm up to date with a centre's values."""
         values = advance(centers.values, center * self.n_features)
         norm = as_element(centers.norms, 0)
@@ -205,8 +205,8 @@ def _sum_of_gaps(team: Team, rows: SparseRows, start: int, stop: int, center: Ar
     """The sum of a centre's squares at the features that a row does not store."""
     total, feature = as_element(center, 0), 0
     for entry in range(start, stop + 1):
-        stored = np.int64(rows.indices[entry]) if entry < stop else rows.n_features
+        stored: Scalar = np.int64(rows.indices[entry]) if entry < stop else rows.n_features
         for gap in team_share(team, feature, stored):
             total += center[gap] * center[gap]
-        feature = stored + 1  # type: ignore[assignment]
+        feature = stored + 1
     return team_sum(team, total)

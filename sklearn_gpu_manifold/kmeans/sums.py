@@ -85,9 +85,9 @@ def move_row(
     copy: int,
     rows: Rows,
     weights: Weights,
-    row: int,
-    source: int,
-    target: int,
+    row: Scalar,
+    source: Scalar,
+    target: Scalar,
 ) -> None:
     """Take a row out of one cluster's sums, unless `source` is negative, and add it to another."""
     weight = weights.row_weight(row)

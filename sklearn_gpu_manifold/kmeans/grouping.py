@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from ..backend import Array
 from ..backend.tile import COLUMN_GRANULE, TILE_COLUMNS
-from .assignment import MOST_GROUPS
-from .rows import SparseRows
+from .bounds import MOST_GROUPS
+from .rows import DenseRows, SparseRows
 from .samples import Samples
 
 # Small groups give tight bounds. But a row's bounds should take less memory and time than the row.
 _FEWEST_GROUPS = 8
-_FEATURES_PER_GROUP = 2
+_FEATURES_PER_GROUP = 4
 # Under this many features, a tile's cost is less in its product than in reading its scores.
 _FEATURES_FOR_NARROW_TILES = 64
 _REFINEMENTS = 2
@@ -23,12 +23,11 @@ _REFINEMENTS = 2
 
 def group_size(samples: Samples, n_clusters: int) -> int:
     """How many centres share a lower bound."""
-    rows, tile = samples.rows, samples.device.tile
+    rows = samples.rows
     depth = rows.values.size // samples.n_rows
     n_groups = min(max(depth // _FEATURES_PER_GROUP, _FEWEST_GROUPS), MOST_GROUPS)
-    granule = COLUMN_GRANULE if depth >= _FEATURES_FOR_NARROW_TILES else 2 * COLUMN_GRANULE
-    if tile.one_layout or isinstance(rows, SparseRows):  # a narrow tile would save nothing
-        granule = TILE_COLUMNS
+    is_narrow = depth >= _FEATURES_FOR_NARROW_TILES and isinstance(rows, DenseRows)
+    granule = COLUMN_GRANULE if is_narrow and not samples.device.is_wide else TILE_COLUMNS
     return -(-n_clusters // (n_groups * granule)) * granule
 
 

@@ -27,17 +27,19 @@ from ..backend import (
     team_share,
     team_sum,
 )
-from .assignment import (
+from .assignment import assign_rows
+from .bounds import (
+    HAS_MOVED,
     IS_HALTED,
-    N_MOVED,
+    LAST_ITER,
+    N_ITER,
     N_QUEUED,
-    N_TAKEN,
     Bounds,
     Drift,
     Queue,
-    assign_rows,
     make_bounds,
-    queue_rows,
+    make_queue,
+    no_drift,
 )
 from .grouping import group_order, group_size
 from .measures import inertia, squared_distances
@@ -47,14 +49,12 @@ from .sums import Sums, cluster_mean, cluster_weight, make_sums, move_row
 
 logger = logging.getLogger(__name__)
 
-# Two more of the queue's counters, and the values of its `IS_HALTED`.
-_N_ITER, _LAST_ITER = IS_HALTED + 1, IS_HALTED + 2
+# The values of the counter `IS_HALTED`.
 _RUNNING, _FINISHED, _NEEDS_REFILL = range(3)
 
 _JUDGE_LANES = 256
 # Iterations between two looks from the host, where a look costs more than a halted iteration.
 _QUEUED_ITERATIONS = 8
-_DEEP_QUEUE_CONCURRENCY = 1024
 
 
 class Clustering(NamedTuple):
@@ -97,36 +97,35 @@ def lloyd(
     limit = samples.dtype.type(min(tolerance, float(np.finfo(samples.dtype).max)))
 
     def assign_and_update() -> None:
-        assign_rows(samples, state.centers, state.bounds, state.queue, state.sums)
+        assign_rows(samples, state.centers, state.bounds, state.drift, state.queue, state.sums)
         device.for_each_group(_judge, 1, *judged, limit, scratch, lanes=_JUDGE_LANES)
         _update(samples, state, spherical)
-        queue_rows(samples, state.bounds, state.drift, state.queue)
 
     assign_and_update()
     step = device.record(assign_and_update)
-    is_deep = device.concurrency >= _DEEP_QUEUE_CONCURRENCY and not verbose
+    is_deep = device.is_wide and not verbose
     while (counters := device.download(state.queue.counters))[IS_HALTED] != _FINISHED:
         if verbose:
-            logger.info("Iteration %d leaves %d rows to measure.", *counters[[_N_ITER, N_QUEUED]])
+            logger.info("Iteration %d is done.", counters[N_ITER])
         if counters[IS_HALTED] == _NEEDS_REFILL:
             _update_with_refill(samples, state, spherical)
         for _ in range(_QUEUED_ITERATIONS if is_deep else 1):
             step()
-    return _finish(samples, state, int(counters[_N_ITER]))
+    return _finish(samples, state, int(counters[N_ITER]))
 
 
 def _start(samples: Samples, start: Array, max_iter: int) -> _State:
     device, n_clusters = samples.device, start.shape[0]
     size = group_size(samples, n_clusters)
-    n_groups = -(-n_clusters // size)
     ranks = device.upload(group_order(samples, start, size))
-    counters = np.array([samples.n_rows, 0, 0, _RUNNING, 0, min(max_iter, 2**62)])
+    queue = make_queue(samples, samples.n_rows)
+    queue.counters[LAST_ITER] = np.int64(min(max_iter, 2**62))
     return _State(
         make_centers(samples, _reordered(samples, start, ranks, False), ranks),
-        make_bounds(samples, n_groups, size),
-        Queue(device.arange(samples.n_rows), device.upload(counters).copy()),
+        make_bounds(samples, n_clusters, size),
+        queue,
         make_sums(samples, n_clusters),
-        Drift(device.zeros(n_clusters, np.float32), device.zeros(n_groups, np.int32)),
+        no_drift(samples, n_clusters),
         device.zeros(n_clusters, samples.dtype),
     )
 
@@ -150,7 +149,9 @@ def _reordered(samples: Samples, values: Array, order: Array, inverse: bool) -> 
 def _update(samples: Samples, state: _State, spherical: bool) -> None:
     centers, size = state.centers, state.bounds.group_size
     arguments = (samples.rows, centers, size, state.queue, state.sums, state.drift, state.shifts)
-    samples.device.for_each_team(_update_center, centers.size, *arguments, Static(spherical), width=32)
+    samples.device.for_each_team(
+        _update_center, centers.size, *arguments, Static(spherical), width=32
+    )
 
 
 def _update_with_refill(samples: Samples, state: _State, spherical: bool) -> None:
@@ -171,7 +172,6 @@ def _update_with_refill(samples: Samples, state: _State, spherical: bool) -> Non
     _update(samples, state, spherical)
     if len(furthest):
         device.for_each_team(_lend_rows, 1, *arguments, True, width=32)
-    queue_rows(samples, state.bounds, state.drift, state.queue)
 
 
 @kernel
@@ -199,16 +199,16 @@ def _judge(
         drift.groups[group] = 0
     shift, n_empty = group_sum(item, scratch, shift), group_sum(item, scratch, n_empty)
     if local_id(item) == 0:
-        n_iter = counters[_N_ITER]
-        if n_iter == counters[_LAST_ITER] or (n_iter > 0 and shift <= tolerance):
+        n_iter = counters[N_ITER]
+        if n_iter == counters[LAST_ITER] or (n_iter > 0 and shift <= tolerance):
             counters[IS_HALTED] = _FINISHED
         else:
-            counters[_N_ITER] = n_iter + 1
-            if counters[N_MOVED] == 0:
-                counters[_LAST_ITER] = n_iter + 1
+            counters[N_ITER] = n_iter + 1
+            if counters[HAS_MOVED] == 0:
+                counters[LAST_ITER] = n_iter + 1
             if n_empty > 0:
                 counters[IS_HALTED] = _NEEDS_REFILL
-        counters[N_QUEUED] = counters[N_TAKEN] = counters[N_MOVED] = 0
+        counters[N_QUEUED] = counters[HAS_MOVED] = 0
 
 
 @kernel

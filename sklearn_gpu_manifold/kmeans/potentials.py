@@ -25,7 +25,7 @@ from ..backend import (
 from ..backend.tile import SCORE_STRIDE, TILE_COLUMNS, TileMemory
 from ..distance.screen import tile_memory
 from .measures import BLOCK_ROWS, block_sums
-from .rows import Centers, Rows, group_teams
+from .rows import Centers, Rows
 from .samples import Samples, Weights, unit_weights
 
 _GAIN_UNITS = 2.0**50  # fixed point, in which the whole potential is this many units
@@ -97,7 +97,7 @@ def gains(
     device.for_each_group(
         _sum_gains,
         n_workers,
-        *(samples.team, n_workers, samples.batch_rows, Static(tile_rows), samples.rows),
+        *(samples.team, n_workers, Static(tile_rows), samples.rows),
         *(candidates, judges, judges.size, masses, samples.dtype.type(total), distances, sums),
         tile_memory(device),
         *(Local(np.float32, size) for size in (tile_rows, tile_rows, TILE_COLUMNS)),
@@ -134,7 +134,6 @@ def _sum_gains(
     item: Item,
     team: Team,
     n_workers: int,
-    room: int,
     tile_rows: int,
     rows: Rows,
     candidates: Centers,
@@ -150,15 +149,12 @@ def _sum_gains(
     partial: Array,
 ) -> None:
     """A group takes tiles of judges in turn, and adds what each candidate saves them to `sums`."""
-    stage = group_id(item) * room
     for base in range(group_id(item) * tile_rows, n_judges, n_workers * tile_rows):
         n_rows = min(tile_rows, n_judges - base)
         group_barrier(item)
-        for index in group_teams(item, team, n_rows):
-            rows.stage_row(team, np.int64(judges[base + index]), stage + index)
         for index in group_share(item, 0, n_rows):
             distance = max(distances[judges[base + index]], np.float32(2.0**-60))
-            tile.positions[index], tile.limits[index] = stage + index, np.inf
+            tile.positions[index], tile.limits[index] = judges[base + index], np.inf
             squares[index] = distance * distance
             rates[index] = masses.row_weight(base + index) / total / squares[index]
         for first in range(0, candidates.size, TILE_COLUMNS):
@@ -170,7 +166,11 @@ def _sum_gains(
                 partial[column] = 0
             for index in range(n_rows):
                 scores = advance(tile.scores, index * SCORE_STRIDE)
-                bias, squared, rate = rows.stage.bias[stage + index], squares[index], rates[index]
+                bias, squared, rate = (
+                    rows.panel.bias[tile.positions[index]],
+                    squares[index],
+                    rates[index],
+                )
                 for column in group_share(item, 0, count):
                     bound = max((scores[column] + bias) * rows.unit, np.float32(0))
                     partial[column] += max(squared - bound, np.float32(0)) * rate

@@ -2,11 +2,8 @@
 
 - `entry_span(row)` and `entry_feature(entry, start)` walk a row's stored `values`.
 - `center_distance(team, row, centers, center)` is the squared distance at the input's precision.
-- `stage_row` and `stage_center` prepare the two sides of `score_tile`, which fills a tile's scores.
-  A score plus the staged row's bias, times `unit`, is a lower bound on the squared distance.
-
-Rows are staged as they are needed, in a few positions that each work-group owns. So there is no
-second copy of the input, and a row that bounds rule out is never read.
+- `score_tile` fills a tile's scores from the rows' `panel` and the one that `stage_center` writes.
+  A score plus the row's bias, times `unit`, is a lower bound on the squared distance.
 """
 
 from __future__ import annotations
@@ -23,14 +20,13 @@ from ..backend import (
     advance,
     as_element,
     device_function,
-    local_id,
-    local_range,
     team_lane,
     team_share,
     team_sum,
 )
 from ..backend.tile import SCORE_STRIDE, Panel, TileMemory, product_tile
 from ..distance.screen import Frame, pack_position
+from .lists import group_teams
 
 
 class Centers(NamedTuple):
@@ -43,18 +39,12 @@ class Centers(NamedTuple):
     norms: Array  # squared, for sparse rows, in the widest type that the device has
 
 
-@device_function
-def group_teams(item: Item, team: Team, stop: int) -> range:
-    """This team's share of `range(stop)`, where a work-group is split into teams."""
-    return range(local_id(item) // team, stop, local_range(item) // team)
-
-
 class DenseRows(NamedTuple):
     """The rows of a dense matrix. Tiles are the device's product tile."""
 
     values: Array
     n_features: int
-    stage: Panel
+    panel: Panel
     unit: float
     frame: Frame
     as_columns: int
@@ -81,12 +71,6 @@ class DenseRows(NamedTuple):
         return team_sum(team, total)
 
     @device_function
-    def stage_row(self, team: Team, row: Scalar, position: int) -> None:
-        """Put a row at a position of the stage."""
-        values = advance(self.values, row * self.n_features)
-        pack_position(team, self.stage, 0, position, self.frame, values, self.n_features)
-
-    @device_function
     def stage_center(self, team: Team, centers: Centers, center: Scalar) -> None:
         """Bring the panel up to date with a centre's values."""
         values = advance(centers.values, center * self.n_features)
@@ -104,8 +88,8 @@ class DenseRows(NamedTuple):
         count: int,
         memory: TileMemory,
     ) -> None:
-        """Score the staged rows that `memory` lists against `count` centres from `first`."""
-        product_tile(item, self.stage, n_rows, centers.panel, first, count, memory)
+        """Score the rows that `memory` lists against `count` centres from `first`."""
+        product_tile(item, self.panel, n_rows, centers.panel, first, count, memory)
 
 
 class SparseRows(NamedTuple):
@@ -113,7 +97,7 @@ class SparseRows(NamedTuple):
 
     values: Array
     n_features: int
-    stage: Panel  # its values are the numbers of the staged rows
+    panel: Panel  # only its bias is used
     unit: float
     indptr: Array
     indices: Array
@@ -148,17 +132,6 @@ class SparseRows(NamedTuple):
         return total + max(rest, as_element(right, 0))
 
     @device_function
-    def stage_row(self, team: Team, row: Scalar, position: int) -> None:
-        """Note a row and its bias at a position of the stage."""
-        norm = as_element(self.values, 0)
-        for entry in team_share(team, self.indptr[row], self.indptr[row + 1]):
-            norm += self.values[entry] * self.values[entry]
-        norm = team_sum(team, norm)
-        if team_lane(team) == 0:
-            self.stage.values[position] = row
-            self.stage.bias[position] = np.float32(norm) * self.half
-
-    @device_function
     def stage_center(self, team: Team, centers: Centers, center: Scalar) -> None:
         """Bring the panel and the norm up to date with a centre's values."""
         values = advance(centers.values, center * self.n_features)
@@ -183,10 +156,10 @@ class SparseRows(NamedTuple):
         count: int,
         memory: TileMemory,
     ) -> None:
-        """Score the staged rows that `memory` lists against `count` centres from `first`."""
+        """Score the rows that `memory` lists against `count` centres from `first`."""
         panel = centers.panel
         for slot in group_teams(item, team, n_rows):
-            row = self.stage.values[memory.positions[slot]]
+            row = memory.positions[slot]
             scores = advance(memory.scores, slot * SCORE_STRIDE)
             for column in team_share(team, 0, count):
                 scores[column] = panel.bias[first + column]

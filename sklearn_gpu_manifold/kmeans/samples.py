@@ -24,12 +24,11 @@ from ..backend import (
     team_sum,
 )
 from ..backend.tile import COLUMN_GRANULE, TILE_COLUMNS, Panel
-from ..distance.screen import Frame, choose_frame
+from ..distance.screen import choose_frame, pack_rows
 from ..matrices import Csr
 from .rows import Centers, DenseRows, Rows, SparseRows
 
-# A batch's rows share out into fuller tiles the more they are, but must stay in a near cache.
-_STAGED_BYTES = 2**20
+_FEATURES_PER_LANE = 8  # a team is as wide as leaves its lanes about this many, in three classes
 _TYPICAL_SAMPLE = 31
 
 
@@ -59,18 +58,16 @@ class Samples:
     least_weight: float  # the smallest that is not zero, after that division; 0 if there is none
     team: Static  # the lanes that share a row
     slack: float  # a factor that covers the rounding of two distances
-    n_workers: int  # work-groups that have room on the stage
-    batch_rows: int  # the room of each
+    n_workers: int  # the work-groups that it takes to keep the device busy with these rows
 
     @property
     def dtype(self) -> np.dtype[Any]:
         """float32 or float64."""
         return self.rows.values.dtype
 
-
-def most_batch_rows(device: Device) -> int:
-    """The rows that a work-group can keep track of in its local memory."""
-    return 1024 if device.max_lanes == 1 else 256
+    def share(self, n_rows: int, most: int) -> int:
+        """How many of `n_rows` a work-group should own: a multiple of 32, up to `most`."""
+        return min(_round_up(-(-n_rows // self.n_workers), 32), most)
 
 
 def unit_weights(device: Device, dtype: np.dtype[Any]) -> Weights:
@@ -82,22 +79,15 @@ def prepare(
     device: Device, values: Array | Csr, magnitude: float, weights: NDArray[Any] | None = None
 ) -> Samples:
     """Wrap a matrix whose `magnitude` needs no `safe_scale`, and its non-negative host weights."""
-    if isinstance(values, Csr):
-        n_rows, dtype, depth = values.n_rows, values.data.dtype, 1
-        n_terms = int((values.indptr[1:] - values.indptr[:-1]).max())
-    else:
-        (n_rows, n_terms), dtype = values.shape, values.dtype
-        depth = _round_up(n_terms, device.tile.depth_granule)
-    n_workers = min(device.concurrency, -(-n_rows // device.tile.rows))
-    batch_rows = min(most_batch_rows(device), _STAGED_BYTES // (4 * depth), n_rows // n_workers)
-    batch_rows = min(_round_up(max(batch_rows, 1), device.tile.rows), most_batch_rows(device))
-
-    n_positions = n_workers * batch_rows + TILE_COLUMNS
     rows: Rows
     if isinstance(values, Csr):
-        rows, typical = _sparse_rows(device, values, n_positions, n_terms)
+        n_rows, n_terms = values.n_rows, int((values.indptr[1:] - values.indptr[:-1]).max())
+        rows, typical = _sparse_rows(device, values, n_terms)
     else:
-        rows, typical = _dense_rows(device, values, n_positions, depth)
+        n_rows, n_terms = values.shape
+        rows, typical = _dense_rows(device, values)
+    dtype = rows.values.dtype
+    n_workers = min(device.concurrency, -(-n_rows // 32))
 
     unit, least = 1.0, 1.0
     if weights is None:
@@ -106,9 +96,13 @@ def prepare(
         unit = 2.0 ** math.ceil(math.log2(weights.max() or 1))
         least = float(weights.min(where=weights > 0, initial=weights.max())) / unit
         relative = Weights(device.upload((weights / np.float64(unit)).astype(dtype)), 1)
-    team = Static(min(device.max_team, 4 if n_terms <= 32 else 16))
+    team = Static(
+        min(
+            device.max_team, next((w for w in (4, 16) if n_terms <= 2 * w * _FEATURES_PER_LANE), 32)
+        )
+    )
     slack = 1 + (n_terms + 16) * 2.0**-23
-    sizes = (team, slack, n_workers, batch_rows)
+    sizes = (team, slack, n_workers)
     return Samples(device, rows, n_rows, magnitude, typical, relative, unit, least, *sizes)
 
 
@@ -120,7 +114,7 @@ def make_centers(samples: Samples, values: Array, ranks: Array | None = None) ->
         panel = _blank_panel(device, n_positions * rows.n_features, n_positions, n_positions)
         norms = device.empty(size, np.float64 if device.has_float64 else np.float32)
     else:
-        panel = _dense_panel(device, n_positions + TILE_COLUMNS, rows.stage.depth)
+        panel = _dense_panel(device, n_positions + TILE_COLUMNS, rows.panel.depth)
         norms = panel.bias
     centers = Centers(values, size, device.arange(size) if ranks is None else ranks, panel, norms)
     device.for_each_team(_stage_center, size, rows, centers, width=32)
@@ -173,34 +167,42 @@ def _dense_panel(device: Device, n_positions: int, depth: int) -> Panel:
     return _blank_panel(device, n_words, n_positions, depth)
 
 
-def _dense_rows(
-    device: Device, values: Array, n_positions: int, depth: int
-) -> tuple[DenseRows, float]:
-    frame: Frame = choose_frame(device, values)
-    stage = _dense_panel(device, n_positions, depth)
-    as_columns = Static(not device.tile.one_layout)
-    rows = DenseRows(values, values.shape[1], stage, frame.unit, frame, as_columns)
+def _dense_rows(device: Device, values: Array) -> tuple[DenseRows, float]:
+    frame = choose_frame(device, values)
+    panel, as_columns = pack_rows(device, frame, values), Static(not device.tile.one_layout)
+    rows = DenseRows(values, values.shape[1], panel, frame.unit, frame, as_columns)
     return rows, 2.0**6 / frame.scale
 
 
-def _sparse_rows(
-    device: Device, matrix: Csr, n_positions: int, n_terms: int
-) -> tuple[SparseRows, float]:
+def _sparse_rows(device: Device, matrix: Csr, n_terms: int) -> tuple[SparseRows, float]:
     data, indices = matrix.data, matrix.indices
     if data.size == 0:  # a device may have no pointer to an empty array
         data, indices = device.zeros(1, data.dtype), device.zeros(1, np.int32)
-    bias = device.empty(n_positions, np.float32)
-    stage = Panel(device.empty(n_positions, np.int32), bias, bias, 1)
-    half = 0.5 - (n_terms + 8) * 2.0**-23
+    bias, half = device.empty(matrix.n_rows, np.float32), 0.5 - (n_terms + 8) * 2.0**-23
+    device.for_each_team(_sparse_bias, matrix.n_rows, matrix.indptr, data, half, bias)
+    panel = Panel(bias, bias, bias, 0)
     # Only float32 rows on a device with float64 have a norm with digits to spare.
     cancellation = 2.0**-24 if device.has_float64 else 2.0**-3
     if data.dtype == np.float64:
         cancellation = 2.0**-10
     rows = SparseRows(
-        data, matrix.n_columns, stage, 2.0, matrix.indptr, indices, half, cancellation
+        data, matrix.n_columns, panel, 2.0, matrix.indptr, indices, half, cancellation
     )
     sample = np.abs(device.download(data[:: -(-data.size // _TYPICAL_SAMPLE)]))
     return rows, float(np.median(sample[sample > 0])) if sample.any() else 1.0
+
+
+@kernel
+def _sparse_bias(
+    team: Team, row: int, indptr: Array, data: Array, half: float, bias: Array
+) -> None:
+    """A team owns one row, and writes a little under half its squared norm."""
+    norm = as_element(data, 0)
+    for entry in team_share(team, indptr[row], indptr[row + 1]):
+        norm += data[entry] * data[entry]
+    norm = team_sum(team, norm)
+    if team_lane(team) == 0:
+        bias[row] = np.float32(norm) * half
 
 
 @kernel

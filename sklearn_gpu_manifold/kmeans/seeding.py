@@ -20,10 +20,11 @@ from scipy.spatial.distance import cdist
 
 from ..backend import Array, advance, kernel, select_device
 from ..distance.euclidean import squared_distance
-from .assignment import Bounds, assign_rows, make_bounds, make_queue
+from .assignment import assign_once
+from .bounds import Bounds, make_bounds
+from .grouping import group_size
 from .potentials import Potentials, draw, gains, measure_potentials
 from .samples import Samples, Weights, copy_rows, make_centers, unit_weights
-from .sums import no_sums
 
 # Larger samples cost time in proportion, and bring the seeds closer to those from all rows.
 _POOL_ROWS_PER_CLUSTER, _FEWEST_POOL_ROWS = 64, 2**14
@@ -61,7 +62,7 @@ def plus_plus_rows(samples: Samples, n_clusters: int, rng: np.random.RandomState
         return _one_at_a_time(samples, n_clusters, n_trials, rng)
 
     everything = _Pool(samples.device.arange(samples.n_rows), samples.weights)
-    bounds = make_bounds(samples, 1, n_clusters)
+    bounds = make_bounds(samples, n_clusters, group_size(samples, n_clusters))
     bounds.upper[:] = np.float32(1)
     chosen = list(draw(samples, _potentials(samples, bounds, everything), 1, rng)[1])
     bounds.upper[:] = np.float32(np.inf)
@@ -114,7 +115,7 @@ def _bring_nearer(samples: Samples, bounds: Bounds, pool: _Pool, picks: list[int
     """Lower the pool's distances to those of any nearer new centre."""
     bounds.nearest[:] = np.int32(-1)
     centers = make_centers(samples, copy_rows(samples, np.array(picks)))
-    assign_rows(samples, centers, bounds, make_queue(samples, pool.rows), no_sums(samples))
+    assign_once(samples, centers, bounds, pool.rows)
 
 
 def _draw_pool(

@@ -50,7 +50,7 @@ class Local:
     """An argument that the kernel receives as `size` elements of uninitialised local memory.
 
     The size is compiled in, so it must come from a few classes, never from the input's shape.
-    A work-group may hold 32 KiB in all on a GPU, and 256 KiB where it is a single lane.
+    A work-group may hold 48 KiB in all on a GPU, and 256 KiB where it is a single lane.
     """
 
     dtype: DTypeLike

@@ -35,6 +35,9 @@ class TileShape(NamedTuple):
     # share. This is about the best one for near neighbours at the tile's precision.
     rounding_share: float
     one_layout: bool  # whether stored columns also serve as stored rows
+    # A group with this many times the lanes takes that many times the rows, for one reading of
+    # the columns.
+    most_stacked: int = 1
 
 
 PORTABLE_TILE = TileShape(

@@ -99,14 +99,18 @@ def pack_columns(device: Device, frame: Frame, values: Array, order: Array | Non
     return _pack(device, frame, values, order, as_columns=not device.tile.one_layout)
 
 
-def make_screen(device: Device, frame: Frame, rows: Panel, columns: Panel) -> Screen:
-    """The argument for a kernel that screens. Launch it with `lanes=device.tile.lanes`."""
-    return Screen(rows, columns, frame.unit, Static(device.tile.rows), tile_memory(device))
+def make_screen(
+    device: Device, frame: Frame, rows: Panel, columns: Panel, stack: int = 1
+) -> Screen:
+    """The argument for a kernel that screens. Launch it with `stack` times the tile's lanes."""
+    return Screen(
+        rows, columns, frame.unit, Static(device.tile.rows * stack), tile_memory(device, stack)
+    )
 
 
-def tile_memory(device: Device) -> TileMemory:
+def tile_memory(device: Device, stack: int = 1) -> TileMemory:
     """The local memory of one tile, as a kernel's argument."""
-    n_rows = device.tile.rows
+    n_rows = device.tile.rows * stack
     return TileMemory(
         positions=Local(np.int32, n_rows),
         limits=Local(np.float32, n_rows),

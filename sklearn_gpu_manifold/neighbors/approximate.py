@@ -87,7 +87,7 @@ def approximate_neighbors(
     for reach, length, fan in attempts:
         shortlists, visits = cells.shortlist(cells.fitted, length, reach)
         found = sorted_neighbors(
-            device, settle(device, shortlists, rows, rows, length, index.dtype)
+            device, settle(device, shortlists, rows, rows, index.dtype), length
         )
         visits = visits if cells is index else cells.no_visits(cells.fitted)
         found, recall = _refined(device, rows, visits, found, fan, probe, probed)
@@ -105,9 +105,7 @@ def _euclidean_attempts(index: CellIndex, probe: _Probe, k: int) -> list[tuple[f
     following = None
     for step, reach in enumerate(_REACHES):
         shortlists, visits = index.shortlist(probe.queries, k, reach)
-        heaps = settle(
-            index.device, shortlists, probe.queries.rows, index.fitted.rows, k, index.dtype
-        )
+        heaps = settle(index.device, shortlists, probe.queries.rows, index.fitted.rows, index.dtype)
         recall, n_columns = probe.recalls(heaps.distances).mean(), index.mean_columns(visits)
         if following and n_columns > following[1] + link_cost:
             return [(wider, k, _FAN) for wider in _REACHES[following[0] :: 2]]

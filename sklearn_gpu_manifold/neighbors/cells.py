@@ -40,6 +40,8 @@ from .heap import Heaps, Neighbors, sorted_neighbors
 from .index import Index, Settled
 from .shortlist import empty_shortlists, reopen_unsure, settle
 
+_FEWEST_BUSY_GROUPS = 512  # more, each with fewer rows, would only read the columns more often
+_STACKED_DEPTH = 256  # from here on reading the columns costs more than waiting at barriers
 _MOST_VISIT_WORDS = 16  # a row's record of visits; past 1,024 cells, cells share a bit
 
 
@@ -117,10 +119,10 @@ class CellIndex(Index[CellQueries]):
         """Shortlist by lower bounds, settle those, and search again where a list fell short."""
         queries = queries or self.fitted
         shortlists, _ = self.shortlist(queries, k)
-        heaps = settle(self.device, shortlists, queries.rows, self.fitted.rows, k, self.dtype)
+        heaps = settle(self.device, shortlists, queries.rows, self.fitted.rows, self.dtype)
         if shortlists.k < self.order.size:
-            self.scan(heaps, reopen_unsure(self.device, shortlists, heaps), queries)
-        return sorted_neighbors(self.device, heaps)
+            self.scan(heaps, reopen_unsure(self.device, shortlists, heaps, k), queries)
+        return sorted_neighbors(self.device, heaps, k)
 
     def shortlist(self, queries: CellQueries, k: int, reach: float = 1.0) -> tuple[Heaps, Visits]:
         """Each query's least lower bounds. Short of the full reach, also the cells it visited."""
@@ -148,20 +150,24 @@ class CellIndex(Index[CellQueries]):
     def _sweep(
         self, consumer: Any, positions: Array, queries: CellQueries, reach: float, visits: Visits
     ) -> None:
-        device, most = self.device, self.device.tile.block_rows
+        device, tile = self.device, self.device.tile
         # Few queries are spread over more groups, or most of the device would wait for a few.
-        block_rows = min(-(-positions.size // device.concurrency), most)
+        fair_share = -(-positions.size // min(device.concurrency, _FEWEST_BUSY_GROUPS))
+        is_stacked = fair_share > 2 * tile.rows and self._columns.depth >= _STACKED_DEPTH
+        stack = tile.most_stacked if is_stacked else 1
+        most = tile.block_rows * stack
+        block_rows = min(fair_share, most)
         homes = queries.assignment.cells, queries.homes
         device.for_each_group(
             _sweep_block,
             -(-positions.size // block_rows),
             Sweep(positions, positions.size, block_rows, *homes, reach, visits),
             self._cells,
-            make_screen(device, self._frame, queries.panel, self._columns),
+            make_screen(device, self._frame, queries.panel, self._columns, stack),
             self._centres.panel,
             Block(Local(np.int64, most), Local(np.int32, most), Local(np.int32, 1)),
             consumer,
-            lanes=device.tile.lanes,
+            lanes=tile.lanes * stack,
         )
 
     @functools.cached_property

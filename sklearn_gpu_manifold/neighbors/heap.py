@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backend import Array, Device, Scalar, Team, advance, device_function, kernel
+from ..backend import Array, Device, Scalar, Team, advance, device_function, kernel, team_share
+
+_LONGEST_RANKED = 256  # ranking is quadratic in the length, and beyond this a heap sort is quicker
 
 
 class Neighbors(NamedTuple):
@@ -33,10 +35,7 @@ class Heaps(NamedTuple):
 
     @device_function
     def offer(self, row: int, column: int, distance: Scalar) -> None:
-        first = row * self.k
-        replace_root(
-            advance(self.columns, first), advance(self.distances, first), self.k, column, distance
-        )
+        _sift_down(self, row, self.k, 0, column, distance)
 
 
 def empty_heaps(device: Device, n_rows: int, k: int, dtype: Any) -> Heaps:
@@ -44,18 +43,29 @@ def empty_heaps(device: Device, n_rows: int, k: int, dtype: Any) -> Heaps:
     return Heaps(device.zeros((n_rows, k), np.int32), device.full((n_rows, k), np.inf, dtype), k)
 
 
-def sorted_neighbors(device: Device, heaps: Heaps) -> Neighbors:
-    """Sort the heaps in place, nearest first."""
-    device.for_each_team(_sort_heap, heaps.columns.shape[0], heaps, width=1)
-    return Neighbors(heaps.columns, heaps.distances)
+def sorted_neighbors(device: Device, lists: Heaps, k: int) -> Neighbors:
+    """The `k` nearest of each list, in order. The lists may be in any order, and are used up."""
+    n_rows = lists.columns.shape[0]
+    found = Neighbors(
+        device.empty((n_rows, k), np.int32), device.empty((n_rows, k), lists.distances.dtype)
+    )
+    if lists.k <= _LONGEST_RANKED:
+        device.for_each_team(_rank_list, n_rows, lists, found, k, width=16)
+    else:
+        device.for_each_team(_heap_sort_list, n_rows, lists, found, k, width=1)
+    return found
 
 
 @device_function
-def replace_root(
-    columns: Array, distances: Array, size: int, column: int, distance: Scalar
+def _sift_down(
+    heaps: Heaps, row: int, size: int, parent: int, column: int, distance: Scalar
 ) -> None:
-    """Put a column in place of one heap's farthest."""
-    parent, child = 0, 1
+    """Put a column at `parent`, or below it, among the first `size` places of a row's heap."""
+    columns, distances = (
+        advance(heaps.columns, row * heaps.k),
+        advance(heaps.distances, row * heaps.k),
+    )
+    child = 2 * parent + 1
     while child < size:
         child += distances[min(child + 1, size - 1)] > distances[child]
         if distances[child] <= distance:
@@ -66,11 +76,30 @@ def replace_root(
 
 
 @kernel
-def _sort_heap(_: Team, row: int, heaps: Heaps) -> None:
-    """An item owns one heap, and moves its root to the end until none is left."""
-    columns = advance(heaps.columns, row * heaps.k)
-    distances = advance(heaps.distances, row * heaps.k)
-    for size in range(heaps.k - 1, 0, -1):
-        column, distance = columns[size], distances[size]
-        columns[size], distances[size] = columns[0], distances[0]
-        replace_root(columns, distances, size, column, distance)
+def _rank_list(team: Team, row: int, lists: Heaps, found: Neighbors, k: int) -> None:
+    """A team owns one list. Each entry counts those that go before it, which takes no branch."""
+    distances, size = advance(lists.distances, row * lists.k), np.int32(lists.k)
+    for place in team_share(team, 0, lists.k):
+        distance, rank = distances[place], np.int32(0)
+        for other in range(size):
+            is_before = (distances[other] < distance) | (
+                (distances[other] == distance) & (np.int32(other) < np.int32(place))
+            )
+            rank = np.int32(rank + np.int32(is_before))
+        if rank < k:
+            found.indices[row * k + rank] = lists.columns[row * lists.k + place]
+            found.distances[row * k + rank] = distance
+
+
+@kernel
+def _heap_sort_list(_: Team, row: int, lists: Heaps, found: Neighbors, k: int) -> None:
+    """An item owns one list. It makes it a heap, and takes the root until none is left."""
+    first = row * lists.k
+    for parent in range(lists.k // 2 - 1, -1, -1):
+        place = first + parent
+        _sift_down(lists, row, lists.k, parent, lists.columns[place], lists.distances[place])
+    for size in range(lists.k - 1, -1, -1):
+        if size < k:
+            found.indices[row * k + size] = lists.columns[first]
+            found.distances[row * k + size] = lists.distances[first]
+        _sift_down(lists, row, size, 0, lists.columns[first + size], lists.distances[first + size])

@@ -64,7 +64,7 @@ class Index(ABC, Generic[Queries]):
         """The `k` nearest columns of every query, in order."""
         heaps = empty_heaps(self.device, (queries or self.fitted).order.size, k, self.dtype)
         self.scan(heaps, None, queries)
-        return sorted_neighbors(self.device, heaps)
+        return sorted_neighbors(self.device, heaps, k)
 
     def to_distances(self, reduced: Array) -> Array:
         """Reduced distances in the metric's own terms."""

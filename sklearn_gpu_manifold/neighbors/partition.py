@@ -27,6 +27,7 @@ from ..backend import (
     as_element,
     atomic_add,
     device_function,
+    float_bits,
     group_id,
     group_share,
     kernel,
@@ -47,8 +48,8 @@ from ..distance.screen import (
 from .heap import Heaps, empty_heaps
 
 _CELLS_PER_ROOT = 1.0  # cells for each sqrt(rows): more prune better, and cost more to test
-_MOST_CELLS = 4096  # two tables grow with the square of this
-FEWEST_PARTITIONED_ROWS = 2048  # below this one cell is quicker than any pruning
+_MOST_CELLS = 4096  # two tables grow with its square, and a sort key has 12 bits for a cell
+_FEWEST_ROWS = {False: 2048, True: 16384}  # below this, by `is_wide`, one cell is quickest
 _SAMPLE_PER_CELL = 24
 _LLOYD_STEPS = 2
 
@@ -68,15 +69,21 @@ class Assignment(NamedTuple):
     starts: Array  # the first position of each cell, and the end
 
 
+def is_partitioned(device: Device, n_rows: int) -> bool:
+    """Whether this many rows get more than one cell."""
+    return n_rows >= _FEWEST_ROWS[device.is_wide]
+
+
 def choose_centres(device: Device, frame: Frame, values: Array) -> Centres:
     """Centres from a few of Lloyd's steps on a sample. It is fixed, so a search needs no seed."""
     n_rows = values.shape[0]
     n_cells = min(int(_CELLS_PER_ROOT * math.sqrt(n_rows)), _MOST_CELLS)
-    n_cells = n_cells if n_rows >= FEWEST_PARTITIONED_ROWS else 1
+    if not is_partitioned(device, n_rows):
+        return Centres(values[:1], pack_columns(device, frame, values[:1]))
     drawn = np.random.default_rng(0).choice(n_rows, min(n_cells * _SAMPLE_PER_CELL, n_rows), False)
     sample = values[device.upload(drawn)]
     centres = sample[:n_cells].copy()
-    for _ in range(_LLOYD_STEPS if n_cells > 1 else 0):
+    for _ in range(_LLOYD_STEPS):
         assignment = assign(
             device, frame, sample, Centres(centres, pack_columns(device, frame, centres))
         )
@@ -85,19 +92,31 @@ def choose_centres(device: Device, frame: Frame, values: Array) -> Centres:
 
 
 def assign(device: Device, frame: Frame, values: Array, centres: Centres) -> Assignment:
-    """Put each row in the cell with the least lower bound."""
+    """Put each row in the cell with the least lower bound. Within a cell, inner rows go first."""
     n_rows, n_cells = values.shape[0], centres.values.shape[0]
+    if n_cells == 1:
+        starts = device.upload(np.array([0, n_rows], np.int64))
+        return Assignment(device.arange(n_rows), device.zeros(n_rows, np.int32), starts)
     nearest = empty_heaps(device, n_rows, 1, np.float32)
-    counts = device.zeros(n_cells, np.int32)
+    counts, keys = device.zeros(n_cells, np.int32), device.empty(n_rows, np.int32)
     screen = make_screen(device, frame, pack_rows(device, frame, values), centres.panel)
     device.for_each_group(
         _nearest_centre,
         -(-n_rows // device.tile.block_rows),
-        *(device.arange(n_rows), n_rows, device.tile.block_rows, screen, n_cells, nearest, counts),
+        *(
+            device.arange(n_rows),
+            n_rows,
+            device.tile.block_rows,
+            screen,
+            n_cells,
+            nearest,
+            counts,
+            keys,
+        ),
         lanes=device.tile.lanes,
     )
     cells = nearest.columns.reshape(-1)
-    order = device.argsort(cells)
+    order = device.argsort(keys)
     return Assignment(order, cells[order], device.offsets(counts))
 
 
@@ -149,13 +168,15 @@ def _nearest_centre(
     n_cells: int,
     nearest: Heaps,
     counts: Array,
+    keys: Array,
 ) -> None:
-    """A group owns a block of rows. It writes their cells and adds to the cells' counts."""
+    """A group owns a block of rows. It writes their cells and sort keys, and counts them."""
     first = group_id(item) * block_rows
     count = min(block_rows, n_rows - first)
     offer_columns(item, screen, advance(positions, first), count, 0, n_cells, nearest)
     for row in group_share(item, first, first + count):
         atomic_add(counts, nearest.columns[row], 1)
+        keys[row] = (nearest.columns[row] << 19) | (float_bits(abs(nearest.distances[row])) >> 12)
 
 
 @kernel

@@ -37,7 +37,7 @@ def graph_neighbors(device: Device, data: DeviceMatrix, k: int, *, own: bool) ->
             f"{', counting the row itself' if own else ''}. Precompute the graph with more "
             "neighbors, or ask for fewer."
         )
-    return sorted_neighbors(device, heaps)
+    return sorted_neighbors(device, heaps, k)
 
 
 @kernel

@@ -47,7 +47,7 @@ def refine(
     changed = device.empty(forward.n_rows, np.uint8)
     seeker = _Seeker(rows, visits, heaps)
     device.for_each_team(_revisit, forward.n_rows, graph, news, seeker, changed, width=1)
-    return sorted_neighbors(device, heaps), changed
+    return sorted_neighbors(device, heaps, heaps.k), changed
 
 
 @device_function

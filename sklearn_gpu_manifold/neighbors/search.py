@@ -19,7 +19,7 @@ from .heap import Neighbors
 from .index import Index
 from .inverted import InvertedIndex
 from .pairwise import MatrixIndex, PairwiseIndex
-from .partition import FEWEST_PARTITIONED_ROWS
+from .partition import is_partitioned
 from .precomputed import check_distances, graph_neighbors
 from .tree import WIDTHS, TreeIndex
 
@@ -95,7 +95,8 @@ class NeighborSearch:
 
     def _approximates(self, index: Index[Any], k: int) -> bool:
         n_rows, n_features = self._data.shape
-        if self._search == "exact" or n_rows < max(FEWEST_PARTITIONED_ROWS, _ROWS_PER_NEIGHBOR * k):
+        is_small = not is_partitioned(self._device, n_rows) or n_rows < _ROWS_PER_NEIGHBOR * k
+        if self._search == "exact" or is_small:
             return False
         is_wide, is_screened = self._device.is_wide, isinstance(index, CellIndex)
         affordable = _AFFORDABLE_TERMS[is_wide, is_screened]

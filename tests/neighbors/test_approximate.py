@@ -70,13 +70,15 @@ def test_refinement_alone_finds_most_neighbours(device):
     in_order = X[device.download(index.order)]
     truth = true_distances(in_order, in_order)
     shortlists, visits = index.shortlist(index.fitted, 15, reach=0.002)
-    found = sorted_neighbors(device, settle(device, shortlists, ordered, ordered, 15, np.float32))
+    found = sorted_neighbors(device, settle(device, shortlists, ordered, ordered, np.float32), 15)
     assert recall(device.download(found.indices), truth) < 0.85
     is_fresh = device.full(len(X), 1, np.uint8)
     for _ in range(6):
+        before = device.download(found.distances)
         found, is_fresh = refine(device, ordered, visits, found, is_fresh, 15)
+        has_changed = (device.download(found.distances) != before).any(axis=1)
+        assert_array_equal(device.download(is_fresh), has_changed)
     assert recall(device.download(found.indices), truth) > 0.95
-    assert device.download(is_fresh).mean() < 0.05
 
 
 def test_the_same_bits_at_any_thread_count(device_name):

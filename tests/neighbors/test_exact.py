@@ -59,6 +59,15 @@ def test_pruning_loses_nothing(device, n_features):
     assert_exact(device, X[:5000], 700, X[5000:] * np.float32(1.1))
 
 
+def test_many_long_rows(device):
+    """Enough rows and features that a GPU stacks its tiles."""
+    if not device.is_wide:
+        pytest.skip("only a GPU stacks tiles")
+    X = blobs(40_000, 260)
+    indices, distances = search(device, X, 16)
+    assert_nearest(indices[::200], distances[::200], true_distances(X[::200], X))
+
+
 def hard_rows(trouble, n_features, dtype):
     X = blobs(2500, n_features, dtype)
     match trouble:

@@ -19,6 +19,7 @@ from ..declarations import Array, Item, Scalar, device_function, intrinsic
 from ..intrinsics import INT32, Lowering
 from ..tile import SCORE_STRIDE, Panel, TileMemory
 from ..vocabulary import advance, local_id, private_array
+from .limits import WARP
 
 _BLOCK_WORDS = 128
 _WORDS = types.UniTuple(types.uint32, 4)
@@ -124,8 +125,10 @@ def _product_tile(
     item: Item, rows: Panel, n_rows: int, columns: Panel, first: int, count: int, memory: TileMemory
 ) -> None:
     """Each lane ends with the negated scores of 4 rows x 16 columns in its registers."""
-    lane = local_id(item)
-    slot, quarter = lane >> 2, lane & 3
+    lane = local_id(item) & (WARP - 1)
+    slot, quarter = local_id(item) - lane + (lane >> 2), lane & 3
+    if local_id(item) - lane >= n_rows:
+        return
     sums = private_array(64, np.float32)
     for block in range(8):
         for side in range(2):

@@ -15,8 +15,9 @@ TENSOR_CORE_TILE = TileShape(
     lanes=WARP,
     depth_granule=32,
     value_bits=16,
-    rounding_share=2.0**-8,
+    rounding_share=2.0**-9,
     one_layout=True,
+    most_stacked=4,
 )
 
 

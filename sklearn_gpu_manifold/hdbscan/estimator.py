@@ -14,18 +14,19 @@ from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from .._sklearn import Interval, StrOptions
-from ..backend import select_device
+from ..backend import Device, select_device
 from ..base import DeviceEstimator
 from ..neighbors import METRIC_CONSTRAINT
 from .centers import centroids, dense_rows, medoid_rows
 from .condense import condense
 from .exclusions import find_exclusions, finite_rows, mark_exclusions, with_excluded_rows
 from .fitted import FittedTrees
-from .linkage import labels_at_cut
+from .linkage import labels_at_cut, one_core
 from .precomputed import check_symmetric
 from .selection import label_rows, select_clusters
 from .spanning import check_algorithm, spanning_tree
 
+_ROWS_FOR_THREADS = 200_000  # under this, waking threads costs a light pass over rows its gain
 _NEED_NO_SEARCH = (
     "min_cluster_size",
     "cluster_selection_epsilon",
@@ -215,7 +216,8 @@ class HDBSCAN(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, F
             rows = finite_rows(device, data, self._exclusions)
             tree = spanning_tree(device, rows, self._settings)
             self._stored_tree = with_excluded_rows(tree, self._exclusions)._asdict()
-            self._extract_clusters()
+            self._condense()
+            self._choose_clusters()
         return self
 
     def predict(self, X: Any) -> NDArray[np.int64]:
@@ -301,7 +303,9 @@ class HDBSCAN(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, F
         )
         other._validate_params()
         other._check_centers()
-        other._extract_clusters()
+        if other.min_cluster_size != self._condensed_size:
+            other._condense()
+        other._choose_clusters()
         return other
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
@@ -323,9 +327,16 @@ class HDBSCAN(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, F
         if self.store_centers and self._is_precomputed():
             raise ValueError("Cannot store centers when using a precomputed distance matrix.")
 
-    def _extract_clusters(self) -> None:
-        host = select_device("cpu", self.n_jobs)
-        hierarchy = condense(host, self._tree(), self.min_cluster_size)
+    def _host(self) -> Device:
+        is_small = len(self._exclusions) < _ROWS_FOR_THREADS
+        return one_core() if is_small else select_device("cpu", self.n_jobs)
+
+    def _condense(self) -> None:
+        hierarchy = condense(self._host(), self._tree(), self.min_cluster_size)
+        self._stored_hierarchy, self._condensed_size = hierarchy._asdict(), self.min_cluster_size
+
+    def _choose_clusters(self) -> None:
+        host, hierarchy = self._host(), self._hierarchy()
         selection = select_clusters(
             hierarchy,
             self.cluster_selection_method,
@@ -333,7 +344,7 @@ class HDBSCAN(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, F
             self.max_cluster_size,
             self.allow_single_cluster,
         )
-        self._stored_hierarchy, self._stored_selection = hierarchy._asdict(), selection._asdict()
+        self._stored_selection = selection._asdict()
         self._n_features_out = len(selection.clusters)
         self.labels_, self.probabilities_ = label_rows(host, hierarchy, selection)
         mark_exclusions(self._exclusions, self.labels_, self.probabilities_)

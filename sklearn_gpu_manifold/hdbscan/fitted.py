@@ -44,6 +44,7 @@ class FittedTrees(DeviceEstimator):
     _settings: dict[str, Any]  # the parameters that the spanning tree depends on, as fitted
     _stored_tree: dict[str, Any]
     _stored_hierarchy: dict[str, Any]
+    _condensed_size: int  # the min_cluster_size of that hierarchy
     _stored_selection: dict[str, Any]
 
     @on_first_use

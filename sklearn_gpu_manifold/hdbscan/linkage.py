@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from ..backend import Array, Scalar, device_function, kernel, select_device
+from ..backend import Array, Device, Scalar, device_function, kernel, select_device
 
 
 class SpanningTree(NamedTuple):
@@ -21,9 +22,15 @@ class SpanningTree(NamedTuple):
     core_distances: NDArray[np.float64]
 
 
+@functools.cache
+def one_core() -> Device:
+    """The CPU with one thread. Counting the cores anew would cost more than a small step does."""
+    return select_device("cpu", 1)
+
+
 def run_on_host(step: Any, *arguments: Any) -> None:
     """Run a sequential kernel once, on the CPU."""
-    select_device("cpu").for_each(step, 1, *arguments)
+    one_core().for_each(step, 1, *arguments)
 
 
 @device_function

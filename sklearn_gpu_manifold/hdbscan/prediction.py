@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backend import Device, select_device
+from ..backend import Device
 from ..distance.metrics import device_metric
 from ..distance.space import Space
 from ..matrices import DeviceMatrix, upload_matrix
@@ -17,6 +17,7 @@ from ..neighbors import NeighborSearch
 from .condense import Hierarchy
 from .exclusions import find_exclusions, mark_exclusions
 from .exemplars import DenseExemplars, GivenExemplars, IndexedExemplars, exemplar_labels
+from .linkage import one_core
 from .membership import ClusterTree, cluster_tree, memberships
 from .placement import Places, n_candidates, place_rows, upload_hierarchy
 from .scores import with_finite_densities
@@ -65,7 +66,7 @@ class Predictor:
             homes[rows], levels[rows], found = map(self._device.download, self._place(batch))
             anchors[rows] = self._kept[found]
         placed = self._hierarchy._replace(homes=homes, levels=levels)
-        labels, probabilities = label_rows(select_device("cpu", 1), placed, self._selection)
+        labels, probabilities = label_rows(one_core(), placed, self._selection)
         mark_exclusions(exclusions, labels, probabilities)
         return labels, probabilities, anchors
 

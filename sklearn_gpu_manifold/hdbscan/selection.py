@@ -27,20 +27,22 @@ class Selection(NamedTuple):
 
 def stabilities(hierarchy: Hierarchy) -> NDArray[np.float64]:
     """For each cluster, the sum over its rows of the span of lambda for which it holds them."""
-    totals = np.zeros(len(hierarchy.parents))
-    run_on_host(_sum_lifetimes, hierarchy, len(hierarchy.homes), len(totals), totals)
+    totals, starts = np.zeros(len(hierarchy.parents)), 1 / hierarchy.births
+    run_on_host(_sum_lifetimes, hierarchy, len(hierarchy.homes), len(totals), starts, totals)
     return totals
 
 
 @kernel
-def _sum_lifetimes(_: int, tree: Hierarchy, n_rows: int, n_clusters: int, totals: Array) -> None:
+def _sum_lifetimes(
+    _: int, tree: Hierarchy, n_rows: int, n_clusters: int, starts: Array, totals: Array
+) -> None:
     """One item writes every stability. Duplicate rows, at level 0, make theirs infinite."""
     for row in range(n_rows):
         home = tree.homes[row]
-        totals[home] += 1 / tree.levels[row] - 1 / tree.births[home]
+        totals[home] += 1 / tree.levels[row] - starts[home]
     for child in range(1, n_clusters):
         parent = tree.parents[child]
-        totals[parent] += tree.sizes[child] * (1 / tree.births[child] - 1 / tree.births[parent])
+        totals[parent] += tree.sizes[child] * (starts[child] - starts[parent])
 
 
 def select_clusters(

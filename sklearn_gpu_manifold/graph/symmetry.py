@@ -84,7 +84,7 @@ def _first_from(matrix: Csr, row: int, column: Scalar) -> int:
 
 
 @device_function
-def _cut(out: Csr, into: Csr, row: int, piece: int, n_pieces: int) -> tuple[int, int]:
+def _cut(out: Csr, into: Csr, row: int, piece: int, n_pieces: int) -> tuple[Scalar, Scalar]:
     """Where a piece starts in both halves of a row. The longer half is cut evenly."""
     out_start, into_start = out.indptr[row], into.indptr[row]
     n_out, n_into = out.indptr[row + 1] - out_start, into.indptr[row + 1] - into_start

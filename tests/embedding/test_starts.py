@@ -9,6 +9,7 @@ from scipy.stats import spearmanr
 from sklearn.datasets import load_digits, make_blobs, make_swiss_roll
 from sklearn.decomposition import PCA
 from sklearn.neighbors import NearestNeighbors, kneighbors_graph
+from threadpoolctl import threadpool_limits
 
 from sklearn_gpu_manifold.backend import select_device
 from sklearn_gpu_manifold.embedding.starts import pca_start, spectral_start
@@ -52,7 +53,8 @@ def roughness(graph, layout):
 def eigenvalues(graph, count):
     weights = graph.toarray().astype(float)
     degrees = np.diag(weights.sum(axis=1))
-    return linalg.eigvalsh(degrees - weights, degrees, subset_by_index=(1, count))
+    with threadpool_limits(1):  # LAPACK's threads crawl when tests share the cores
+        return linalg.eigvalsh(degrees - weights, degrees, subset_by_index=(1, count))
 
 
 @pytest.mark.parametrize("kind", [np.asarray, sparse.csr_matrix])

@@ -100,21 +100,19 @@ def pack_columns(device: Device, frame: Frame, values: Array, order: Array | Non
 
 
 def make_screen(
-    device: Device, frame: Frame, rows: Panel, columns: Panel, stack: int = 1
+    device: Device, frame: Frame, rows: Panel, columns: Panel, splits: int = 1
 ) -> Screen:
-    """The argument for a kernel that screens. Launch it with `stack` times the tile's lanes."""
-    return Screen(
-        rows, columns, frame.unit, Static(device.tile.rows * stack), tile_memory(device, stack)
-    )
+    """The argument for a kernel that screens. Launch it with `splits` times the tile's lanes."""
+    return Screen(rows, columns, frame.unit, Static(device.tile.rows), tile_memory(device, splits))
 
 
-def tile_memory(device: Device, stack: int = 1) -> TileMemory:
+def tile_memory(device: Device, splits: int = 1) -> TileMemory:
     """The local memory of one tile, as a kernel's argument."""
-    n_rows = device.tile.rows * stack
+    n_rows = device.tile.rows
     return TileMemory(
         positions=Local(np.int32, n_rows),
         limits=Local(np.float32, n_rows),
-        scores=Local(np.float32, n_rows * SCORE_STRIDE),
+        scores=Local(np.float32, splits * n_rows * SCORE_STRIDE),
         hits=Local(np.int64, n_rows),
     )
 
@@ -137,6 +135,8 @@ def offer_columns(
         for first in range(start & -COLUMN_GRANULE, stop, TILE_COLUMNS):
             count = min(TILE_COLUMNS, stop - first)
             group_barrier(item)
+            if _have_ended(memory.limits, n_rows):  # or copies of one row would all meet each other
+                break
             product_tile(item, screen.rows, n_rows, screen.columns, first, count, memory)
             group_barrier(item)
             in_range = (-1 << max(start - first, 0)) & ~(-2 << (count - 1))
@@ -177,6 +177,14 @@ def _score_limit(screen: Screen, row: int, limit: Scalar) -> Scalar:
     if limit <= 0:
         return np.float32(-np.inf)
     return np.float32(limit) / screen.unit - screen.rows.bias[row]
+
+
+@device_function
+def _have_ended(limits: Array, n_rows: int) -> bool:
+    slot = 0
+    while slot < n_rows and limits[slot] == np.float32(-np.inf):
+        slot += 1
+    return slot == n_rows
 
 
 @device_function

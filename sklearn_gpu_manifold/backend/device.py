@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -95,6 +96,23 @@ class Device(ABC):
         """
         return step
 
+    def record_launches(self, step: Callable[[Device], None]) -> Callable[[], None]:
+        """`record`, for a step that does nothing but launch kernels on the device it is given.
+
+        Every backend can then skip describing the arguments again, which is most of a small launch.
+        """
+        launches: list[tuple[Any, ...]] = []
+        recorder = copy.copy(self)
+        vars(recorder)["_launch"] = lambda *launch: launches.append(launch)
+        step(recorder)
+        bound = [self._bind(*launch) for launch in launches]
+
+        def replay() -> None:
+            for launch in bound:
+                launch()
+
+        return self.record(replay)
+
     def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
         """An uninitialised array."""
         return self._library.empty(shape, dtype=dtype, **self._placement)
@@ -157,6 +175,12 @@ class Device(ABC):
     @abstractmethod
     def _launch(self, program: Any, signature: Signature, count: int, values: list[Any]) -> None:
         """Start a loaded kernel on the values of `signature.parameters()`."""
+
+    def _bind(
+        self, program: Any, signature: Signature, count: int, values: list[Any]
+    ) -> Callable[[], None]:
+        """`_launch`, as a function that can be called many times."""
+        return lambda: self._launch(program, signature, count, values)
 
     def _run(
         self,

@@ -68,7 +68,7 @@ def flatten(arguments: Iterable[Any], array_type: type, values: list[Any]) -> tu
         elif kind is Static:
             described.append(("static", int(argument)))
         elif kind is Local:
-            described.append(("local", np.dtype(argument.dtype).name, argument.size))
+            described.append(("local", _ELEMENTS[np.dtype(argument.dtype)], argument.size))
         elif hasattr(kind, "_fields"):
             described.append(("record", kind, flatten(argument, array_type, values)))
         else:

@@ -120,11 +120,21 @@ class CpuDevice(Device):
     def _launch(
         self, program: _Program, signature: Signature, count: int, values: list[Any]
     ) -> None:
+        self._bind(program, signature, count, values)()
+
+    def _bind(
+        self, program: _Program, signature: Signature, count: int, values: list[Any]
+    ) -> Callable[[], None]:
+        raw = [value.ctypes.data if isinstance(value, np.ndarray) else value for value in values]
+        return functools.partial(self._work, program, signature, count, raw, values)
+
+    def _work(
+        self, program: _Program, signature: Signature, count: int, raw: list[Any], owners: Any
+    ) -> None:
         span = _SPAN[signature.style]
         counter = ctypes.c_int64(0)
-        raw = [value.ctypes.data if isinstance(value, np.ndarray) else value for value in values]
 
-        def work(n_spans: int, keep_alive: Any = values) -> int:
+        def work(n_spans: int, keep_alive: Any = owners) -> int:
             more, exception = ctypes.c_int64(), ctypes.c_void_p()
             outputs = map(ctypes.byref, (more, exception, counter))
             if program.call(*outputs, n_spans, span, count, *raw):

@@ -220,16 +220,20 @@ def _queue_block(
 @device_function
 def _loosen(bounds: Bounds, drift: Drift, row: Scalar) -> bool:
     """Widen a row's bounds by the drift. Return whether they now overlap."""
-    own = bounds.nearest[row]
-    if own < 0:
-        return True
-    upper = bounds.upper[row] = (bounds.upper[row] + drift.centers[own]) * np.float32(_ROUND_UP)
+    own, upper = bounds.nearest[row], bounds.upper[row]
     lower, least = advance(bounds.lower, row * bounds.row_stride), float_bits(np.float32(np.inf))
+    for group in range(bounds.n_groups):  # every read before any write, so that reads overlap
+        least = min(least, float_bits(_loosened(bounds, drift, lower, group)))
+    upper = bounds.upper[row] = (upper + drift.centers[max(own, 0)]) * np.float32(_ROUND_UP)
     for group in range(bounds.n_groups):
-        bound = lower[group * bounds.group_stride] - bits_float(drift.groups[group])
-        bound = lower[group * bounds.group_stride] = bound * np.float32(_ROUND_DOWN)
-        least = min(least, float_bits(bound))
-    return bits_float(least) <= upper + np.float32(_TINY)
+        lower[group * bounds.group_stride] = _loosened(bounds, drift, lower, group)
+    return own < 0 or bits_float(least) <= upper + np.float32(_TINY)
+
+
+@device_function
+def _loosened(bounds: Bounds, drift: Drift, lower: Array, group: int) -> Scalar:
+    bound = lower[group * bounds.group_stride] - bits_float(drift.groups[group])
+    return bound * np.float32(_ROUND_DOWN)
 
 
 @device_function

@@ -1,4 +1,4 @@
-"""The second step of an assignment: tiles renew the lower bounds, and find each row a challenger."""
+"""The second step of an assignment: tiles renew the lower bounds, and find challengers."""
 
 from __future__ import annotations
 
@@ -31,10 +31,11 @@ from ..backend.tile import SCORE_STRIDE, TILE_COLUMNS, TileMemory
 from ..distance.screen import tile_memory
 from .bounds import IS_HALTED, N_QUEUED, Bounds, Queue, lower_index, make_challenge
 from .lists import end_list, list_if, start_list
-from .rows import Centers, Rows
+from .rows import PADDING_BIAS, Centers, Rows
 from .samples import Samples
 
 _MOST_CHUNK_ROWS = 1024  # more fill the tiles better, but take local memory
+_CHUNK_ROWS_PER_GROUP = 64  # a row needs one or two groups, so this many fill a tile or two
 _WORD = 32
 
 
@@ -42,6 +43,7 @@ class _Rivals(NamedTuple):
     """For each tile row, what one group of centres has shown so far. Bounds are squared."""
 
     own: Array
+    bias: Array
     to_beat: Array  # the row's challenge
     least: Array
     second: Array  # valid only if `least` makes a challenge
@@ -53,14 +55,19 @@ def challenge_rows(samples: Samples, centers: Centers, bounds: Bounds, queue: Qu
     device, tile_rows = samples.device, samples.device.tile.rows
     # A CPU keeps a chunk's rows in its cache for all groups. A GPU keeps a group for all chunks.
     n_passes = bounds.n_groups if device.is_wide else 1
-    size = samples.share(queue.rows.size, _MOST_CHUNK_ROWS)
-    n_chunks = -(-queue.rows.size // size)
-    kinds = (np.int32, np.int64, np.float32, np.float32, np.int32)
+    least = min(_CHUNK_ROWS_PER_GROUP * bounds.n_groups, _MOST_CHUNK_ROWS)
+    n_chunks = -(-queue.rows.size // max(samples.share(queue.rows.size, _MOST_CHUNK_ROWS), least))
+    kinds = (np.int32, np.float32, np.int64, np.float32, np.float32, np.int32)
     device.for_each_group(
         _challenge_chunk,
         n_chunks * n_passes,
         *(samples.team, samples.rows, centers, bounds, queue),
-        *(n_chunks, size, bounds.n_groups // n_passes, Static(tile_rows), tile_memory(device)),
+        *(
+            n_chunks,
+            least if device.is_wide else _MOST_CHUNK_ROWS // 2,
+            bounds.n_groups // n_passes,
+        ),
+        *(Static(tile_rows), Static(device.is_wide), tile_memory(device)),
         _Rivals._make(Local(dtype, tile_rows) for dtype in kinds),
         *(Local(np.int16, _MOST_CHUNK_ROWS), Local(np.int32, 1)),
         lanes=device.tile.lanes,
@@ -76,17 +83,23 @@ def _challenge_chunk(
     bounds: Bounds,
     queue: Queue,
     n_chunks: int,
-    size: int,
+    least_size: int,
     n_groups: int,
     tile_rows: int,
+    whole_tiles: int,
     tile: TileMemory,
     rivals: _Rivals,
     listed: Array,
     count: Array,
 ) -> None:
-    """A work-group owns the lower bounds of a chunk of the queue for `n_groups` groups."""
+    """A work-group owns the lower bounds of a chunk of the queue for `n_groups` groups.
+
+    With `whole_tiles`, loops over columns unroll. The panel's padding is further than any centre.
+    """
+    n_queued = queue.counters[N_QUEUED]
+    size = max((n_queued + n_chunks * _WORD - 1) // (n_chunks * _WORD) * _WORD, least_size)
     start, first_group = group_id(item) % n_chunks * size, group_id(item) // n_chunks * n_groups
-    n_entries = min(size, queue.counters[N_QUEUED] - start)
+    n_entries = min(size, n_queued - start)
     if n_entries <= 0 or queue.counters[IS_HALTED]:
         return
     for group in range(first_group, first_group + n_groups):
@@ -95,15 +108,14 @@ def _challenge_chunk(
             n_rows = min(tile_rows, n_listed - base)
             for index in group_share(item, 0, n_rows):
                 entry = start + listed[base + index]
-                row = tile.positions[index] = queue.rows[entry]
-                rivals.own[index], rivals.to_beat[index] = (
-                    bounds.nearest[row],
-                    queue.challenges[entry],
-                )
+                row, to_beat = queue.rows[entry], queue.challenges[entry]
+                own, bias = bounds.nearest[row], rows.panel.bias[row]
+                tile.positions[index], rivals.to_beat[index] = row, to_beat
+                rivals.own[index], rivals.bias[index] = own, bias
                 tile.limits[index] = rivals.least[index] = np.float32(np.inf)
             stop = min((group + 1) * bounds.group_size, centers.size)
             for first in range(group * bounds.group_size, stop, TILE_COLUMNS):
-                n_columns = min(TILE_COLUMNS, stop - first)
+                n_columns = TILE_COLUMNS if whole_tiles else min(TILE_COLUMNS, stop - first)
                 group_barrier(item)
                 rows.score_tile(item, team, n_rows, centers, first, n_columns, tile)
                 group_barrier(item)
@@ -139,10 +151,7 @@ def _note_rivals(
     rows: Rows, tile: TileMemory, rivals: _Rivals, index: int, first: int, count: int
 ) -> None:
     """Take one row of a tile's scores, less its own centre, into `rivals`."""
-    scores, bias = (
-        advance(tile.scores, index * SCORE_STRIDE),
-        rows.panel.bias[tile.positions[index]],
-    )
+    scores, bias = advance(tile.scores, index * SCORE_STRIDE), rivals.bias[index]
     if first <= rivals.own[index] < first + count:
         scores[rivals.own[index] - first] = np.inf
     bound, column = _least_bound(scores, count, bias, rows.unit)
@@ -158,9 +167,8 @@ def _note_rivals(
 
 @device_function
 def _is_challenge(rivals: _Rivals, index: int, bound: Scalar) -> bool:
-    return bound < np.float32(np.inf) and (
-        make_challenge(bound, np.float32(0), 0) <= rivals.to_beat[index]
-    )
+    is_real = bound < np.float32(np.inf)
+    return is_real and make_challenge(bound, np.float32(0), 0) <= rivals.to_beat[index]
 
 
 @device_function
@@ -169,4 +177,6 @@ def _least_bound(scores: Array, count: int, bias: Scalar, unit: float) -> tuple[
     key = np.int32(0x7FFFFFFF)
     for column in range(count):
         key = min(key, np.int32((float_bits(scores[column] + bias) & -TILE_COLUMNS) | column))
-    return bits_float(np.int32(max(key, 0) & -TILE_COLUMNS)) * unit, key & (TILE_COLUMNS - 1)
+    least = bits_float(np.int32(max(key, 0) & -TILE_COLUMNS))
+    bound = least * unit if least < np.float32(PADDING_BIAS / 2) else np.float32(np.inf)
+    return bound, key & (TILE_COLUMNS - 1)

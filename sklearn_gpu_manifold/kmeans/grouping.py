@@ -50,8 +50,11 @@ def group_order(samples: Samples, centers: Array, size: int) -> NDArray[np.int32
 
 def _split(points: NDArray[Any], cut: int) -> NDArray[np.intp]:
     """An order in which the first `cut` points lie apart from the rest."""
-    points = points - points.mean(axis=0)
+    sides = np.full(len(points), 1 / len(points), np.float32)
+    points -= sides @ points
     direction = points[np.einsum("ij,ij->i", points, points).argmax()]
     for _ in range(_REFINEMENTS):
-        direction = points[np.argsort(np.einsum("ij,j->i", points, direction))[cut:]].sum(axis=0)
-    return np.argsort(np.einsum("ij,j->i", points, direction))
+        order = (points @ direction).argsort()
+        sides[order[:cut]], sides[order[cut:]] = 0, 1
+        direction = sides @ points
+    return (points @ direction).argsort()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import logging
 import math
 from typing import NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 
 from ..backend import (
     Array,
+    Device,
     Item,
     Local,
     Static,
@@ -96,22 +98,25 @@ def lloyd(
     judged = (state.queue, state.sums, state.drift, state.bounds.n_groups, state.shifts)
     limit = samples.dtype.type(min(tolerance, float(np.finfo(samples.dtype).max)))
 
-    def assign_and_update() -> None:
-        assign_rows(samples, state.centers, state.bounds, state.drift, state.queue, state.sums)
-        device.for_each_group(_judge, 1, *judged, limit, scratch, lanes=_JUDGE_LANES)
-        _update(samples, state, spherical)
+    def iterate(recorder: Device) -> None:
+        recording = dataclasses.replace(samples, device=recorder)
+        assign_rows(recording, state.centers, state.bounds, state.drift, state.queue, state.sums)
+        recorder.for_each_group(_judge, 1, *judged, limit, scratch, lanes=_JUDGE_LANES)
+        _update(recording, state, spherical)
 
-    assign_and_update()
-    step = device.record(assign_and_update)
+    step = device.record_launches(iterate)
     is_deep = device.is_wide and not verbose
-    while (counters := device.download(state.queue.counters))[IS_HALTED] != _FINISHED:
-        if verbose:
-            logger.info("Iteration %d is done.", counters[N_ITER])
-        if counters[IS_HALTED] == _NEEDS_REFILL:
+    status = _RUNNING
+    while status != _FINISHED:
+        if status == _NEEDS_REFILL:
             _update_with_refill(samples, state, spherical)
         for _ in range(_QUEUED_ITERATIONS if is_deep else 1):
             step()
-    return _finish(samples, state, int(counters[N_ITER]))
+        counters = device.download(state.queue.counters)
+        status, n_iter = int(counters[IS_HALTED]), int(counters[N_ITER])
+        if verbose and status != _FINISHED:
+            logger.info("Iteration %d is done.", n_iter)
+    return _finish(samples, state, n_iter)
 
 
 def _start(samples: Samples, start: Array, max_iter: int) -> _State:

@@ -28,6 +28,9 @@ from ..backend.tile import SCORE_STRIDE, Panel, TileMemory, product_tile
 from ..distance.screen import Frame, pack_position
 from .lists import group_teams
 
+PADDING_BIAS = 2.0**120
+"""The score of a panel's positions past the last centre: finite, and above any real one."""
+
 
 class Centers(NamedTuple):
     """Dense centres, with what the rows need to measure them."""

@@ -26,9 +26,9 @@ from ..backend import (
 from ..backend.tile import COLUMN_GRANULE, TILE_COLUMNS, Panel
 from ..distance.screen import choose_frame, pack_rows
 from ..matrices import Csr
-from .rows import Centers, DenseRows, Rows, SparseRows
+from .rows import PADDING_BIAS, Centers, DenseRows, Rows, SparseRows
 
-_FEATURES_PER_LANE = 8  # a team is as wide as leaves its lanes about this many, in three classes
+_VALUES_PER_THREAD = 2**17  # fewer do not pay for waking a thread
 _TYPICAL_SAMPLE = 31
 
 
@@ -87,7 +87,8 @@ def prepare(
         n_rows, n_terms = values.shape
         rows, typical = _dense_rows(device, values)
     dtype = rows.values.dtype
-    n_workers = min(device.concurrency, -(-n_rows // 32))
+    most = n_rows // 32 if device.is_wide else rows.values.size // _VALUES_PER_THREAD
+    n_workers = min(device.concurrency, most + 1)
 
     unit, least = 1.0, 1.0
     if weights is None:
@@ -96,11 +97,7 @@ def prepare(
         unit = 2.0 ** math.ceil(math.log2(weights.max() or 1))
         least = float(weights.min(where=weights > 0, initial=weights.max())) / unit
         relative = Weights(device.upload((weights / np.float64(unit)).astype(dtype)), 1)
-    team = Static(
-        min(
-            device.max_team, next((w for w in (4, 16) if n_terms <= 2 * w * _FEATURES_PER_LANE), 32)
-        )
-    )
+    team = Static(min(device.max_team, _team_width(n_terms)))
     slack = 1 + (n_terms + 16) * 2.0**-23
     sizes = (team, slack, n_workers)
     return Samples(device, rows, n_rows, magnitude, typical, relative, unit, least, *sizes)
@@ -109,7 +106,7 @@ def prepare(
 def make_centers(samples: Samples, values: Array, ranks: Array | None = None) -> Centers:
     """Centres with these dense `values`, which are not copied. `ranks` defaults to their order."""
     device, rows, size = samples.device, samples.rows, values.shape[0]
-    n_positions = _round_up(size, COLUMN_GRANULE)
+    n_positions = _round_up(size, TILE_COLUMNS if device.is_wide else COLUMN_GRANULE)
     if isinstance(rows, SparseRows):
         panel = _blank_panel(device, n_positions * rows.n_features, n_positions, n_positions)
         norms = device.empty(size, np.float64 if device.has_float64 else np.float32)
@@ -151,6 +148,11 @@ def unit_rows(device: Device, values: Array | Csr) -> tuple[Array | Csr, NDArray
     return values._replace(data=units) if isinstance(values, Csr) else units, zero_rows
 
 
+def _team_width(n_terms: int) -> int:
+    """Narrow teams keep more rows in flight, and wide ones read a row in fewer steps."""
+    return 4 if n_terms <= 64 else 16 if n_terms <= 256 else 32
+
+
 def _round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
 
@@ -158,8 +160,8 @@ def _round_up(value: int, multiple: int) -> int:
 def _blank_panel(device: Device, n_words: int, n_positions: int, depth: int) -> Panel:
     values = device.empty(n_words, np.float32)  # aligned, which `zeros` does not promise
     values[:] = np.float32(0)
-    bias, steps = device.zeros(n_positions, np.float32), device.zeros(n_positions, np.float32)
-    return Panel(values, bias, steps, depth)
+    bias = device.full(n_positions, PADDING_BIAS, np.float32)
+    return Panel(values, bias, device.zeros(n_positions, np.float32), depth)
 
 
 def _dense_panel(device: Device, n_positions: int, depth: int) -> Panel:

@@ -33,6 +33,8 @@ _POOL_LIFE = 0.25  # the share of its potential at which a pool is drawn anew
 _GROWTH = 0.25  # a round adds this share of the centres: more is faster, but rates them staler
 _SPARE_DRAWS = 1.25  # to make up for rejections
 _MOST_CANDIDATES = 1024
+_CANDIDATE_VALUES = 2**18  # their dense copies may take this much, or as much as the centres
+_EXTRA_TRIALS = 1.5  # to make up for stale and sampled ratings
 # Up to these many values, and values times clusters, a round's launches cost more than its work.
 _SMALL_VALUES, _SMALL_WORK = 2**17, 2**21
 
@@ -61,6 +63,7 @@ def plus_plus_rows(samples: Samples, n_clusters: int, rng: np.random.RandomState
     if n_values <= min(_SMALL_VALUES, _SMALL_WORK // n_clusters):
         return _one_at_a_time(samples, n_clusters, n_trials, rng)
 
+    n_trials = int(n_trials * _EXTRA_TRIALS)
     everything = _Pool(samples.device.arange(samples.n_rows), samples.weights)
     bounds = make_bounds(samples, n_clusters, group_size(samples, n_clusters))
     bounds.upper[:] = np.float32(1)
@@ -127,7 +130,9 @@ def _draw_pool(
     potentials = _potentials(samples, bounds, everything)
     if potentials.total == 0:
         return everything
-    rows, counts = np.unique(draw(samples, potentials, size, rng)[1], return_counts=True)
+    rows, counts = np.unique(
+        draw(samples, potentials, size, rng, ascending=True)[1], return_counts=True
+    )
     on_device = samples.device.upload(rows)
     squared = samples.device.download(bounds.upper[on_device]).astype(np.float64) ** 2
     weights = counts / squared
@@ -146,9 +151,11 @@ def _round(
 ) -> list[int]:
     """The rows of at least one more centre."""
     device = samples.device
-    most = min(_MOST_CANDIDATES, max(n_clusters, 64))  # dense copies stay the size of the centres
+    most = max(_CANDIDATE_VALUES // samples.rows.n_features, n_clusters, n_trials)
     n_wanted = min(max(int(n_chosen * _GROWTH), 1), n_clusters - n_chosen)
-    n_candidates = min(n_trials + int((n_wanted - 1) * n_trials * _SPARE_DRAWS), most)
+    n_candidates = min(
+        n_trials + int((n_wanted - 1) * n_trials * _SPARE_DRAWS), most, _MOST_CANDIDATES
+    )
     on_device, rows = draw(samples, potentials, n_candidates, rng)
     candidates = make_centers(samples, copy_rows(samples, rows))
 
@@ -182,8 +189,8 @@ def _pick(
 ) -> None:
     """One item goes through the candidates, and picks the best of every `n_trials` that it accepts.
 
-    A candidate is accepted, and its rating counts, by the share of its squared distance that the
-    picks so far have left it.
+    A candidate is accepted by the share of its squared distance that the picks so far have left
+    it. Its rating shrinks by that share twice: it now saves less, and for fewer rows.
     """
     n_picked = n_seen = best = 0
     best_rating = -before[0]
@@ -191,8 +198,9 @@ def _pick(
         share = squared[candidate] / before[candidate]
         if n_picked > 0 and chances[candidate] >= share:
             continue
-        if n_seen == 0 or ratings[candidate] * share > best_rating:
-            best, best_rating = candidate, ratings[candidate] * share
+        rating = ratings[candidate] * share * share
+        if n_seen == 0 or rating > best_rating:
+            best, best_rating = candidate, rating
         n_seen += 1
         if n_seen == n_trials:
             picks[n_picked] = best

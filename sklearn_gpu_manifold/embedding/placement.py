@@ -64,7 +64,7 @@ def pin_training_rows(
 
 
 @device_function
-def _nearness(embedding: Array, n_components: int, left: int, right: int) -> Scalar:
+def _nearness(embedding: Array, n_components: int, left: Scalar, right: Scalar) -> Scalar:
     """One for the same place, falling off over the unit length that both methods share."""
     total = np.float32(1)
     for axis in range(n_components):

@@ -46,9 +46,9 @@ def log_radii(device: Device, graph: Csr, neighbors: Neighbors) -> NDArray[np.fl
     reaches = device.download(neighbors.distances[:, min(k - 1, 2)].copy())
     reaches = reaches[(reaches > 0) & np.isfinite(reaches)]
     unit = reaches.dtype.type(np.median(reaches) if reaches.size else 1)
-    radii = device.empty(n_rows, np.float32)
-    device.for_each_team(_radius_in_data, n_rows, graph, neighbors, k, unit, radii)
-    return device.download(radii) + np.float32(2 * math.log(unit))
+    squares = device.empty(n_rows, np.float32)
+    device.for_each_team(_radius_in_data, n_rows, graph, neighbors, k, unit, squares)
+    return np.log(device.download(squares)) + np.float32(2 * math.log(unit))
 
 
 def embedded_log_radii(device: Device, places: Array, k: int) -> NDArray[np.float32]:
@@ -119,9 +119,9 @@ def _listed_distance(neighbors: Neighbors, k: int, row: int, other: int) -> Scal
 
 @kernel
 def _radius_in_data(
-    team: Team, row: int, graph: Csr, neighbors: Neighbors, k: int, unit: Scalar, radii: Array
+    team: Team, row: int, graph: Csr, neighbors: Neighbors, k: int, unit: Scalar, squares: Array
 ) -> None:
-    """A team owns a row, and writes its log radius. An edge's length is in either end's list."""
+    """A team owns a row, and writes its squared radius. Either end may list an edge."""
     total = moment = np.float32(0)
     for entry in team_share(team, graph.indptr[row], graph.indptr[row + 1]):
         other = graph.indices[entry]
@@ -133,7 +133,7 @@ def _radius_in_data(
         moment += graph.data[entry] * length * length
     square = team_sum(team, moment) / team_sum(team, total)
     if team_lane(team) == 0:
-        radii[row] = math.log(np.float32(_LEAST_SQUARE) + square)
+        squares[row] = np.float32(_LEAST_SQUARE) + square
 
 
 @kernel

@@ -80,10 +80,10 @@ class Workspace(NamedTuple):
 
 
 WORKSPACE = Workspace(
-    *(
-        Local(np.float32, size)
-        for size in (2 * BLOCK, 2 * PULLS * BLOCK, 2 * PUSHES, (PULLS + PUSHES) * BLOCK)
-    ),
+    own=Local(np.float32, 2 * BLOCK),
+    partners=Local(np.float32, 2 * PULLS * BLOCK),
+    samples=Local(np.float32, 2 * PUSHES),
+    strengths=Local(np.float32, (PULLS + PUSHES) * BLOCK),
     force=Local(np.float32, 2 * BLOCK),
     steps=Local(np.float32, BLOCK),
 )
@@ -108,7 +108,7 @@ def move_block(
     block, width, schedule = group_id(item), descent.width, descent.schedule
     first, epoch = block * BLOCK, descent.epochs[block]
     own, out = advance(places, first * width), advance(moved, first * width)
-    turn = np.int64(np.uint32(epoch) % np.uint32(schedule.period))
+    turn = epoch % schedule.period
     partners = advance(schedule.partners, (turn * schedule.n_points + first) * PULLS)
     key = random_bits(random_bits(descent.seed, epoch), block * descent.by_block)
 

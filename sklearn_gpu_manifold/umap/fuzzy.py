@@ -16,6 +16,7 @@ from ..backend import (
     as_element,
     device_function,
     fast_exp2,
+    fast_log2,
     kernel,
 )
 from ..graph import FuzzyUnion, from_neighbors, symmetrize
@@ -56,7 +57,13 @@ def memberships(
         device.empty(n_rows, dtype),
     )
     cutoff = math.inf if disconnection_distance > np.finfo(dtype).max else disconnection_distance
-    settings = k, math.log2(max(k, 2)), dtype.type(local_connectivity), dtype.type(cutoff), are_fitted
+    settings = (
+        k,
+        math.log2(max(k, 2)),
+        dtype.type(local_connectivity),
+        dtype.type(cutoff),
+        are_fitted,
+    )
     device.for_each_team(_weigh_row, n_rows, neighbors, *settings, result, width=1)
     return result
 
@@ -73,8 +80,8 @@ def fuzzy_graph(
 def _offset(distances: Array, count: int, local_connectivity: Scalar) -> Scalar:
     """The distance to the neighbour of that rank among those not at zero, interpolated."""
     zero, first = as_element(distances, 0), 0
-    while first < count and distances[first] <= zero:
-        first += 1
+    for j in range(count):
+        first += 1 if distances[j] <= zero else 0
     if first == count:
         return zero
     whole = np.int64(local_connectivity)
@@ -98,7 +105,7 @@ def _decay_rate(excess: Array, count: int, target: Scalar) -> Scalar:
             weight = fast_exp2(max(-rate * _LOG2_E * excess[j], -_VANISHING))
             total += weight
             slope += weight * excess[j]
-        error = np.float32(math.log(total / target))
+        error = fast_log2(total / target) / _LOG2_E
         if error < _TOLERANCE:
             break
         rate += error * total / slope
@@ -121,9 +128,9 @@ def _weigh_row(
 ) -> None:
     """One lane owns a row, and writes its weights, bandwidth and offset."""
     distances, weights = advance(neighbors.distances, row * k), advance(result.weights, row * k)
-    zero, count = as_element(distances, 0), k
-    while count > 0 and not distances[count - 1] < cutoff:
-        count -= 1
+    zero, count = as_element(distances, 0), 0
+    for j in range(k):
+        count += 1 if distances[j] < cutoff else 0
     offset, mean = _offset(distances, count, local_connectivity), zero
     for j in range(count):
         mean += distances[j] / as_element(distances, count)

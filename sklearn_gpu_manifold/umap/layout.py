@@ -26,7 +26,7 @@ _ATTRACTION = 0.8
 # Repulsion rises from this share over that share of the epochs, so that sheets tear less as they
 # unfold. A longer rise leaves too little time to spread out.
 _FIRST_REPULSION, _RAMP_SHARE = 0.2, 0.3
-_REFINING_RATE = 0.25  # the share of the usual step for points that start near their places
+_SETTLING_RATE = 0.25  # the share of the usual step for new points, which start near their places
 
 
 class Optimizer(NamedTuple):
@@ -66,6 +66,7 @@ def settle_new_points(
 
     Every row meets the same draws and the same arithmetic, whatever its batch.
     """
+    optimizer = optimizer._replace(learning_rate=optimizer.learning_rate * _SETTLING_RATE)
     layout = _Layout(device, graph, start, optimizer, targets)
     layout.run_until(optimizer.n_epochs)
     return layout.places()
@@ -158,7 +159,6 @@ def _rates(optimizer: Optimizer) -> Array:
     """A quadratic decay, corrected for mean squares that start from zero."""
     epochs = np.arange(max(optimizer.n_epochs, 1))
     first = optimizer.learning_rate * _FIRST_STEP * optimizer.curve.unit
-    first *= _REFINING_RATE if optimizer.is_refining else 1
     decay = (1 - epochs / len(epochs)) ** 2
     return (first * decay * np.sqrt(1 - float(MEMORY) ** (epochs + 1))).astype(np.float32)
 

@@ -62,11 +62,11 @@ def _deal_turns(
     turn = epoch = pull = 0
     for entry in range(start, stop):
         reach += graph.data[entry] / total * np.float32(n_turns)
-        end = n_turns if entry == stop - 1 else min(np.int64(reach), n_turns)
+        end = n_turns if entry == stop - 1 else min(int(reach), n_turns)
         while turn < end:
             at = (epoch * schedule.n_points + row) * PULLS + pull
             schedule.partners[at] = graph.indices[entry]
             turn += 1
             is_last = epoch + 1 == schedule.period
-            pull += np.int64(is_last)
+            pull += 1 if is_last else 0
             epoch = 0 if is_last else epoch + 1

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import check_array
 
-from ..backend import Array, Device, kernel, random_bits, random_unit
+from ..backend import Array, Device, fast_log2, kernel, random_bits, random_unit
 from ..embedding.starts import pca_start, spectral_start
 from ..matrices import Csr, DeviceMatrix
 from .curve import Curve
@@ -21,6 +21,7 @@ _DEVIATION = 4.0
 _RANDOM_WIDTH = 13.0
 _JITTER = 2e-4  # parts points that start in one place, and lifts them off an axis left empty
 _FAR = 2.5  # standard deviations. A start is compressed beyond it, or islands would stay far out.
+_LOG_2 = np.float32(math.log(2))
 _GIVEN_WIDTH = 10.0  # as in umap-learn, whatever the curve
 
 
@@ -71,5 +72,5 @@ def _scale_and_jitter(
     noise = random_unit(random_bits(seed, index)) - np.float32(0.5)
     value, size = start[index], abs(start[index])
     if size > far:
-        value *= (far + np.float32(math.log(np.float32(1) + size - far))) / size
+        value *= (far + _LOG_2 * fast_log2(np.float32(1) + size - far)) / size
     result[index] = scale * value + jitter * noise

@@ -16,6 +16,8 @@ from ..backend import (
     Scalar,
     Team,
     device_function,
+    fast_exp2,
+    fast_log2,
     kernel,
     team_max,
     team_share,
@@ -28,7 +30,9 @@ from .fuzzy import fuzzy_graph, memberships
 UNKNOWN = -1
 """The label of a row that has none."""
 
-_VANISHING = np.float32(-40)  # the logarithm of a weight that counts as zero
+# Weights are handled as their logarithms to the base 2.
+_UNKNOWN_PENALTY = np.float32(math.log2(math.e))
+_VANISHING = np.float32(-60)
 
 
 class Target(NamedTuple):
@@ -49,8 +53,8 @@ class _Categories(NamedTuple):
     def log_weight(self, row: int, column: int, weight: Scalar) -> Scalar:
         own, other = self.labels[row], self.labels[column]
         if own == UNKNOWN or other == UNKNOWN:
-            return np.float32(math.log(weight)) - np.float32(1)
-        return np.float32(math.log(weight)) - (np.float32(0) if own == other else self.penalty)
+            return fast_log2(weight) - _UNKNOWN_PENALTY
+        return fast_log2(weight) - (np.float32(0) if own == other else self.penalty)
 
 
 class _Ranks(NamedTuple):
@@ -60,7 +64,7 @@ class _Ranks(NamedTuple):
     @device_function
     def log_weight(self, row: int, column: int, weight: Scalar) -> Scalar:
         gap = abs(self.ranks[row] - self.ranks[column])
-        return np.float32(math.log(weight)) - self.penalty * gap
+        return fast_log2(weight) - self.penalty * gap
 
 
 class _Logarithms(NamedTuple):
@@ -108,7 +112,7 @@ def supervise(device: Device, graph: Csr, target: Target, seed: int) -> Csr:
     """The intersection of `graph` with the target's, with each row's strongest edge back at 1."""
     if graph.indices.size == 0:
         return graph
-    penalty = 2.5 / (1 - target.weight) if target.weight < 1 else 1e12
+    penalty = 2.5 / math.log(2) / (1 - target.weight) if target.weight < 1 else 1e12
     rule: _Categories | _Ranks | _Logarithms
     if target.metric == "categorical":
         rule = _Categories(device.upload(target.values), penalty)
@@ -141,7 +145,7 @@ def _log_product(device: Device, data: Csr, target: Csr, weight: float) -> tuple
         term = download_csr(device, graph)
         floor = np.clip(term.data.min(initial=1) / 2, 1e-8, highest_floor)
         # A sum of sparse matrices drops zeros, so the terms are kept just above them.
-        term.data = (share * np.log(term.data / floor) + 1e-30).astype(np.float32)
+        term.data = (share * np.log2(term.data / floor) + 1e-30).astype(np.float32)
         terms.append(term)
     return upload_csr(device, terms[0] + terms[1]), _Logarithms(1 / max(weight, 1 - weight))
 
@@ -158,4 +162,4 @@ def _reweigh_row(
     largest = team_max(team, largest)
     for entry in team_share(team, start, stop):
         exponent = weights[entry] - largest
-        weights[entry] = math.exp(exponent) if exponent > _VANISHING else np.float32(0)
+        weights[entry] = fast_exp2(exponent) if exponent > _VANISHING else np.float32(0)

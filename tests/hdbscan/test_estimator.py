@@ -1,6 +1,7 @@
 """The estimator's contract, its centres, rows that are not finite, and reclustering."""
 
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -148,3 +149,36 @@ def test_bad_calls_are_named():
         model.dbscan_clustering(np.nan)
     with pytest.raises(TypeError, match=r"got a sklearn\.cluster"):
         approximate_predict(cluster.HDBSCAN(), X)
+
+
+def test_min_samples_is_one_more_than_the_packages(device_name):
+    peer = pytest.importorskip("hdbscan").HDBSCAN(min_samples=6, algorithm="generic").fit(X)
+    model = HDBSCAN(min_samples=7, device=device_name).fit(X)
+    assert_allclose(*(fitted.single_linkage_tree_.to_numpy()[:, 2] for fitted in (model, peer)))
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "parameters", "bytes_per_row"),
+    [(200_000, {"metric": "haversine"}, 400), (6000, {"min_samples": 1000}, 20_000)],
+)
+def test_memory_is_linear_in_the_rows(n_rows, parameters, bytes_per_row):
+    rows = np.random.default_rng(0).random((n_rows, 2), np.float32)
+    model = HDBSCAN(device="cpu", **parameters).fit(rows[:2000])  # compiles
+    tracemalloc.start()
+    try:
+        model.fit(rows)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < bytes_per_row * n_rows
+
+
+def test_a_data_frame_keeps_its_names_and_its_values(device_name):
+    frame = pytest.importorskip("pandas").DataFrame(X, columns=["x", "y"], copy=True)
+    model = HDBSCAN(15, device=device_name).set_output(transform="pandas")
+    shares = model.fit_transform(frame)
+    assert list(model.feature_names_in_) == ["x", "y"]
+    assert list(shares.columns[[0, -1]]) == ["hdbscan0", "hdbscan_noise"]
+    assert_array_equal(shares, HDBSCAN(15, device=device_name).fit(X).transform(X))
+    assert model.recluster(min_cluster_size=30).transform(frame).columns[-1] == "hdbscan_noise"
+    assert_array_equal(frame, X)

@@ -35,9 +35,9 @@ class TileShape(NamedTuple):
     # share. This is about the best one for near neighbours at the tile's precision.
     rounding_share: float
     one_layout: bool  # whether stored columns also serve as stored rows
-    # A group with this many times the lanes takes that many times the rows, for one reading of
-    # the columns.
-    most_stacked: int = 1
+    # A group may have this many times the lanes, and the room for scores, to share out the
+    # features of long rows.
+    most_splits: int = 1
 
 
 PORTABLE_TILE = TileShape(
@@ -108,7 +108,8 @@ def product_tile(
     sums = private_array(COLUMN_GRANULE, np.float32)
     for slot in group_share(item, 0, n_rows):
         row = advance(rows.values, memory.positions[slot] * rows.depth)
-        limit, hits = memory.limits[slot], 0
+        limit = memory.limits[slot]
+        hits: Scalar = 0
         for start in range(0, count, COLUMN_GRANULE):
             block = advance(columns.values, (first + start) * rows.depth)
             for column in range(COLUMN_GRANULE):

@@ -22,6 +22,7 @@ from ..matrices import DeviceMatrix, upload_matrix
 from .cells import CellIndex, Visits
 from .direct import DirectIndex
 from .heap import Neighbors, sorted_neighbors
+from .index import Index
 from .refinement import refine
 from .shortlist import settle
 
@@ -47,11 +48,11 @@ _logger = logging.getLogger(__name__)
 class _Probe:
     """A seeded sample of rows, with the distance of each one's true kth neighbour."""
 
-    def __init__(self, index: CellIndex | DirectIndex, data: DeviceMatrix, k: int, seed: int):
+    def __init__(self, index: Index[Any], data: DeviceMatrix, k: int, seed: int) -> None:
         self._device, self._k = index.device, k
         n_rows = data.shape[0]
         drawn = np.random.default_rng(seed).choice(n_rows, min(_PROBE_ROWS, n_rows), replace=False)
-        self.queries: Any = index.place(upload_matrix(self._device, data.host[drawn]))
+        self.queries = index.place(upload_matrix(self._device, data.host[drawn]))
         self.rows = drawn[self._device.download(self.queries.order)]
         self._kth = self._device.download(index.nearest(k, self.queries).distances)[:, -1:]
 

@@ -11,6 +11,7 @@ from ..backend import (
     Array,
     Item,
     Local,
+    Scalar,
     advance,
     atomic_add,
     device_function,
@@ -41,7 +42,8 @@ from .index import Index, Settled
 from .shortlist import empty_shortlists, reopen_unsure, settle
 
 _FEWEST_BUSY_GROUPS = 512  # more, each with fewer rows, would only read the columns more often
-_STACKED_DEPTH = 256  # from here on reading the columns costs more than waiting at barriers
+_SPLIT_DEPTH = 256  # from here on, the rows of all running groups would overflow the cache
+_CACHED_BYTES = 24 * 2**20  # a launch visits about this much of the columns, so they stay in cache
 _MOST_VISIT_WORDS = 16  # a row's record of visits; past 1,024 cells, cells share a bit
 
 
@@ -151,24 +153,31 @@ class CellIndex(Index[CellQueries]):
         self, consumer: Any, positions: Array, queries: CellQueries, reach: float, visits: Visits
     ) -> None:
         device, tile = self.device, self.device.tile
+        splits = tile.most_splits if self._columns.depth >= _SPLIT_DEPTH else 1
+        most = tile.block_rows
         # Few queries are spread over more groups, or most of the device would wait for a few.
         fair_share = -(-positions.size // min(device.concurrency, _FEWEST_BUSY_GROUPS))
-        is_stacked = fair_share > 2 * tile.rows and self._columns.depth >= _STACKED_DEPTH
-        stack = tile.most_stacked if is_stacked else 1
-        most = tile.block_rows * stack
         block_rows = min(fair_share, most)
         homes = queries.assignment.cells, queries.homes
-        device.for_each_group(
-            _sweep_block,
-            -(-positions.size // block_rows),
+        arguments = (
             Sweep(positions, positions.size, block_rows, *homes, reach, visits),
             self._cells,
-            make_screen(device, self._frame, queries.panel, self._columns, stack),
+            make_screen(device, self._frame, queries.panel, self._columns, splits),
             self._centres.panel,
             Block(Local(np.int64, most), Local(np.int32, most), Local(np.int32, 1)),
             consumer,
-            lanes=tile.lanes * stack,
         )
+        n_groups, n_tiles = (
+            -(-positions.size // block_rows),
+            -(-self._cells.n_cells // TILE_COLUMNS),
+        )
+        n_launches = -(-4 * self._columns.values.size // _CACHED_BYTES) if block_rows == most else 1
+        step = -(-n_tiles // n_launches)
+        for start in range(0, n_tiles, step):
+            tiles = start, min(start + step, n_tiles)
+            device.for_each_group(
+                _sweep_block, n_groups, *tiles, *arguments, lanes=tile.lanes * splits
+            )
 
     @functools.cached_property
     def _cells(self) -> Cells:
@@ -191,6 +200,8 @@ class CellIndex(Index[CellQueries]):
 @kernel
 def _sweep_block(
     item: Item,
+    first_tile: int,
+    stop_tile: int,
     sweep: Sweep,
     cells: Cells,
     screen: Screen,
@@ -198,15 +209,20 @@ def _sweep_block(
     block: Block,
     consumer: Any,
 ) -> None:
-    """A group owns a block of queries. Their own cells set the limits that prune the rest."""
+    """A group owns a block of queries, and takes them through some tiles of centres.
+
+    Before the first tile they visit their own cells, which set the limits that prune the rest.
+    """
     rows = advance(sweep.positions, group_id(item) * sweep.block_rows)
     n_rows = min(sweep.block_rows, sweep.n_positions - group_id(item) * sweep.block_rows)
     to_centres = Screen(screen.rows, centres, screen.unit, screen.tile_rows, screen.memory)
     first_own = sweep.own_cells[rows[0]] // TILE_COLUMNS
     n_own = sweep.own_cells[rows[n_rows - 1]] // TILE_COLUMNS + 1 - first_own
-    n_tiles = (cells.n_cells + TILE_COLUMNS - 1) // TILE_COLUMNS
-    for step in range(n_own + n_tiles):  # one loop, so that the visit is compiled once
-        first = (first_own + step if step < n_own else step - n_own) * TILE_COLUMNS
+    n_own = 0 if first_tile else n_own
+    for step in range(
+        n_own + stop_tile - first_tile
+    ):  # one loop, so that the visit is compiled once
+        first = (first_own + step if step < n_own else first_tile + step - n_own) * TILE_COLUMNS
         if step < n_own:
             for slot in group_share(item, 0, n_rows):
                 bit = sweep.own_cells[rows[slot]] - first
@@ -247,7 +263,7 @@ def _mark_near_cells(
             own, home = sweep.own_cells[row], sweep.homes[row]
             radius = np.float32(consumer.limit(row)) * sweep.reach
             pair = own * cells.n_cells + first
-            needs = 0
+            needs: Scalar = 0
             for bit in range(count):
                 lead = tile_bound(to_centres, slot, bit) - home + cells.margins[pair + bit]
                 gap = (lead if lead > 0 else np.float32(0)) * cells.half_inverse_spans[pair + bit]

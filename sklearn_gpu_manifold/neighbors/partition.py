@@ -52,6 +52,7 @@ _MOST_CELLS = 4096  # two tables grow with its square, and a sort key has 12 bit
 _FEWEST_ROWS = {False: 2048, True: 16384}  # below this, by `is_wide`, one cell is quickest
 _SAMPLE_PER_CELL = 24
 _LLOYD_STEPS = 2
+_MEAN_FEATURES = 64
 
 
 class Centres(NamedTuple):
@@ -77,7 +78,8 @@ def is_partitioned(device: Device, n_rows: int) -> bool:
 def choose_centres(device: Device, frame: Frame, values: Array) -> Centres:
     """Centres from a few of Lloyd's steps on a sample. It is fixed, so a search needs no seed."""
     n_rows = values.shape[0]
-    n_cells = min(int(_CELLS_PER_ROOT * math.sqrt(n_rows)), _MOST_CELLS)
+    n_tiles = max(round(_CELLS_PER_ROOT * math.sqrt(n_rows) / TILE_COLUMNS), 1)
+    n_cells = min(n_tiles * TILE_COLUMNS, _MOST_CELLS)
     if not is_partitioned(device, n_rows):
         return Centres(values[:1], pack_columns(device, frame, values[:1]))
     drawn = np.random.default_rng(0).choice(n_rows, min(n_cells * _SAMPLE_PER_CELL, n_rows), False)
@@ -87,7 +89,8 @@ def choose_centres(device: Device, frame: Frame, values: Array) -> Centres:
         assignment = assign(
             device, frame, sample, Centres(centres, pack_columns(device, frame, centres))
         )
-        device.for_each_team(_mean, n_cells, sample, sample.shape[1], assignment, centres, width=32)
+        n_parts = n_cells * -(-sample.shape[1] // _MEAN_FEATURES)
+        device.for_each_team(_mean, n_parts, sample, sample.shape[1], assignment, centres, width=32)
     return Centres(centres, pack_columns(device, frame, centres))
 
 
@@ -143,6 +146,8 @@ def measure_margins(device: Device, screen: Screen, assignment: Assignment, home
     """`margins[a, b]`: a lower bound on the least |y - a|² - |y - b|² over the rows y of cell b."""
     n_cells = assignment.starts.size - 1
     margins = device.empty((n_cells, n_cells), np.float32)
+    if n_cells == 1:  # a cell's margin against itself is never used
+        return margins
     device.for_each_group(
         _margins,
         n_cells * -(-n_cells // TILE_COLUMNS),
@@ -181,15 +186,17 @@ def _nearest_centre(
 
 @kernel
 def _mean(
-    team: Team, cell: int, values: Array, n_features: int, assignment: Assignment, centres: Array
+    team: Team, part: int, values: Array, n_features: int, assignment: Assignment, centres: Array
 ) -> None:
-    """A team moves one centre to the mean of its rows. An empty cell's centre stays."""
+    """A team moves some features of a centre to its rows' mean. An empty cell's centre stays."""
+    n_parts = (n_features + _MEAN_FEATURES - 1) // _MEAN_FEATURES
+    cell, first = part // n_parts, part % n_parts * _MEAN_FEATURES
     start, stop = assignment.starts[cell], assignment.starts[cell + 1]
     centre = advance(centres, cell * n_features)
     for position in range(start, stop):
         row = advance(values, assignment.order[position] * n_features)
         weight = as_element(values, 1) / as_element(values, position - start + 1)
-        for feature in team_share(team, 0, n_features):
+        for feature in team_share(team, first, min(first + _MEAN_FEATURES, n_features)):
             centre[feature] += (row[feature] - centre[feature]) * weight
 
 

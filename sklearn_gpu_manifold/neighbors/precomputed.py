@@ -18,7 +18,7 @@ def check_distances(data: DeviceMatrix, n_fitted: int) -> None:
             "Precomputed distances need one column for each fitted row, so in fit X should be a "
             f"square distance matrix. Got shape {data.shape} for {n_fitted} fitted rows."
         )
-    values = data.values.data if data.is_sparse else data.values
+    values = data.values.data if isinstance(data.values, Csr) else data.values
     if values.size and bool((values < 0).any()):
         raise ValueError("Negative values in data: precomputed distances must be positive or 0.")
 

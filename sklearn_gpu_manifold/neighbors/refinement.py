@@ -10,7 +10,7 @@ from ..backend import Array, Device, Team, device_function, kernel, private_arra
 from ..graph import event_product, from_neighbors, transposed
 from ..matrices import Csr
 from .cells import Visits
-from .heap import Heaps, Neighbors, sorted_neighbors
+from .heap import Heaps, Neighbors, empty_heaps, sorted_neighbors
 
 _REMEMBERED = 1024  # candidates that a row remembers having measured; a power of two
 
@@ -43,11 +43,12 @@ def refine(
     graph = _Graph(forward, transposed(device, forward), is_fresh, fan)
     news = event_product(device, forward, is_fresh, count=True)
     news += event_product(device, graph.backward, is_fresh, count=True)
-    heaps = Heaps(*(device.empty(a.shape, a.dtype) for a in found), found.indices.shape[1])
-    changed = device.empty(forward.n_rows, np.uint8)
+    n_rows, k = found.indices.shape
+    heaps = empty_heaps(device, n_rows, k, found.distances.dtype)
+    changed = device.empty(n_rows, np.uint8)
     seeker = _Seeker(rows, visits, heaps)
-    device.for_each_team(_revisit, forward.n_rows, graph, news, seeker, changed, width=1)
-    return sorted_neighbors(device, heaps, heaps.k), changed
+    device.for_each_team(_revisit, n_rows, graph, news, seeker, changed, width=1)
+    return sorted_neighbors(device, heaps, k), changed
 
 
 @device_function

@@ -214,7 +214,8 @@ def _walk(
     stacked[0], bounds[0], height = 1, np.float32(0), 1
     while height > 0:
         height -= 1
-        node, bound, limit = np.int64(stacked[height]), bounds[height], consumer.limit(row)
+        node: Scalar = np.int64(stacked[height])
+        bound, limit = bounds[height], consumer.limit(row)
         while bound < limit:
             start, stop = _span(node, tree.n_rows)
             if not consumer.wants(row, start, stop):

@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.datasets import make_blobs
 
 from sklearn_gpu_manifold.distance.metrics import METRICS
+from sklearn_gpu_manifold.neighbors import cells
 
 from .brute_force import assert_exact, assert_nearest, search, true_distances
 
@@ -52,20 +53,14 @@ def test_every_metric_is_covered():
     assert {METRICS[name] for name in NAMES} == set(METRICS.values())
 
 
-@pytest.mark.parametrize("n_features", [1, 3, 8, 9, 100])
-def test_pruning_loses_nothing(device, n_features):
-    X = blobs(5300, n_features)
-    assert_exact(device, X[:5000], 16)
-    assert_exact(device, X[:5000], 700, X[5000:] * np.float32(1.1))
-
-
-def test_many_long_rows(device):
-    """Enough rows and features that a GPU stacks its tiles."""
-    if not device.is_wide:
-        pytest.skip("only a GPU stacks tiles")
-    X = blobs(40_000, 260)
-    indices, distances = search(device, X, 16)
-    assert_nearest(indices[::200], distances[::200], true_distances(X[::200], X))
+@pytest.mark.parametrize("n_features", [1, 3, 8, 9, 290])
+def test_pruning_loses_nothing(device, n_features, monkeypatch):
+    monkeypatch.setattr(cells, "_CACHED_BYTES", 2**16)  # several launches, as for large inputs
+    monkeypatch.setattr(cells, "_FEWEST_BUSY_GROUPS", 2)
+    X = blobs(12_200, n_features)
+    indices, distances = search(device, X[:12_000], 16)
+    assert_nearest(indices[::30], distances[::30], true_distances(X[:12_000:30], X[:12_000]))
+    assert_exact(device, X[:12_000], 700, X[12_000:] * np.float32(1.1))
 
 
 def hard_rows(trouble, n_features, dtype):

@@ -77,16 +77,16 @@ _DIALECT = Dialect(
     overload_method=lambda name: extending.overload_method(
         types.BaseNamedTuple, name, strict=False, jit_options=_OPTIONS, target="cpu"
     ),
-    vocabulary=COMMON_VOCABULARY
-    | {
+    vocabulary={
+        **COMMON_VOCABULARY,
+        **TILE_VOCABULARY,
         vocabulary.group_id: _group_id,
         vocabulary.local_id: _local_id,
         vocabulary.local_range: _local_range,
         vocabulary.group_barrier: _group_barrier,
         vocabulary.group_share: vocabulary.team_share,
         vocabulary.prefetch: _prefetch,
-    }
-    | TILE_VOCABULARY,
+    },
     local_memory=vocabulary.private_array,
 )
 

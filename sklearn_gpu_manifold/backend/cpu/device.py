@@ -7,7 +7,7 @@ import ctypes
 import functools
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import psutil
@@ -54,7 +54,7 @@ class CpuDevice(Device):
         one_layout=False,
     )
     _library = np
-    _array_type = np.ndarray
+    _array_type: ClassVar[type] = np.ndarray
 
     def __init__(self, n_jobs: int | None = None) -> None:
         self.concurrency = thread_count(n_jobs)
@@ -108,12 +108,12 @@ class CpuDevice(Device):
 
         target = " ".join([toolchain("cpu", "numba", "llvmlite"), *processor()])
         owner, address = load_object(cached_binary(signature, target, build), "entry")
-        parameters = [
+        parameters: list[Any] = [
             ctypes.c_void_p if kind == "pointer" else _C_TYPES[dtype]
             for kind, dtype in signature.parameters()
         ]
         # numba's convention: a status, then pointers to the result and to any exception.
-        leading = [ctypes.c_int32, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 3]
+        leading: list[Any] = [ctypes.c_int32, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 3]
         prototype = ctypes.CFUNCTYPE(*leading, *parameters)
         return _Program(prototype(address), owner)
 

@@ -18,7 +18,7 @@ from .. import tile
 from ..declarations import Array, Item, Scalar, device_function, intrinsic
 from ..intrinsics import INT32, Lowering
 from ..tile import SCORE_STRIDE, Panel, TileMemory
-from ..vocabulary import advance, local_id, private_array
+from ..vocabulary import advance, group_barrier, local_id, local_range, private_array
 from .limits import WARP
 
 _BLOCK_WORDS = 128
@@ -121,18 +121,33 @@ def _report(memory: TileMemory, sums: Array, slot: int, quarter: int) -> None:
 
 
 @device_function
+def _gather_sums(item: Item, sums: Array, spare: Array, warp: int) -> None:
+    """Add the other warps' shares of the features to the first warp's sums, in order."""
+    if warp > 0:
+        for index in range(64):
+            spare[((warp - 1) * 64 + index) * WARP] = sums[index]
+    group_barrier(item)
+    if warp == 0:
+        for other in range(local_range(item) // WARP - 1):
+            for index in range(64):
+                sums[index] += spare[(other * 64 + index) * WARP]
+
+
+@device_function
 def _product_tile(
     item: Item, rows: Panel, n_rows: int, columns: Panel, first: int, count: int, memory: TileMemory
 ) -> None:
-    """Each lane ends with the negated scores of 4 rows x 16 columns in its registers."""
-    lane = local_id(item) & (WARP - 1)
-    slot, quarter = local_id(item) - lane + (lane >> 2), lane & 3
-    if local_id(item) - lane >= n_rows:
-        return
+    """Each lane of the first warp ends up holding the negated scores of 4 rows x 16 columns."""
+    lane, warp = local_id(item) & (WARP - 1), local_id(item) // WARP
+    slot, quarter = lane >> 2, lane & 3
     sums = private_array(64, np.float32)
     for block in range(8):
         for side in range(2):
-            start = -columns.bias[first + 8 * block + 2 * quarter + side]
+            start = (
+                -columns.bias[first + 8 * block + 2 * quarter + side]
+                if warp == 0
+                else np.float32(0)
+            )
             for row in (0, 2, 32, 34):
                 sums[row + 4 * block + side] = start
 
@@ -142,14 +157,19 @@ def _product_tile(
     row_24 = _row_words(rows, memory, slot + 24, n_rows, quarter)
     block_stride = 4 * rows.depth
     blocks = advance(columns.values, (first >> 3) * block_stride + 4 * lane)
-    for word in range(0, block_stride, _BLOCK_WORDS):
+    last_block = (count - 1) >> 3  # columns past it are not wanted, so they are not fetched
+    for word in range(warp * _BLOCK_WORDS, block_stride, local_range(item) // WARP * _BLOCK_WORDS):
         a, b = _load_words(row_0, word), _load_words(row_8, word)
         c, d = _load_words(row_16, word), _load_words(row_24, word)
         for block in range(8):
-            values = _load_words(blocks, block * block_stride + word)
+            values = _load_words(blocks, min(block, last_block) * block_stride + word)
             _multiply_add(a, b, values, advance(sums, 4 * block))
             _multiply_add(c, d, values, advance(sums, 32 + 4 * block))
 
+    if local_range(item) > WARP:
+        _gather_sums(item, sums, advance(memory.scores, WARP * SCORE_STRIDE + lane), warp)
+        if warp > 0:
+            return
     _report(memory, sums, slot, quarter)
     _report(memory, advance(sums, 2), slot + 8, quarter)
     _report(memory, advance(sums, 32), slot + 16, quarter)

@@ -17,7 +17,7 @@ TENSOR_CORE_TILE = TileShape(
     value_bits=16,
     rounding_share=2.0**-9,
     one_layout=True,
-    most_stacked=4,
+    most_splits=2,
 )
 
 

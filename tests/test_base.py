@@ -1,0 +1,104 @@
+"""What every estimator does with its input, its device and its saved state."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.datasets import make_blobs
+
+from sklearn_gpu_manifold import HDBSCAN, TSNE, UMAP, KMeans, KNeighborsTransformer, base
+
+X = np.round(make_blobs(120, 11, random_state=0)[0] * 8).astype(np.float32)
+ESTIMATORS = [
+    KMeans(3, random_state=0),
+    UMAP(n_epochs=11, random_state=0),
+    TSNE(perplexity=5, max_iter=250, random_state=0),
+    HDBSCAN(),
+    KNeighborsTransformer(),
+]
+
+
+@pytest.fixture(params=ESTIMATORS, ids=lambda estimator: type(estimator).__name__)
+def estimator(request):
+    return clone(request.param).set_params(device="cpu")
+
+
+def dense(result):
+    return result.toarray() if sparse.issparse(result) else result
+
+
+def test_layouts_give_the_plain_result_and_stay_unchanged(estimator, tmp_path):
+    expected = dense(estimator.fit_transform(X))
+    np.save(tmp_path / "X.npy", X)
+    for layout in (
+        np.asfortranarray(X),
+        np.repeat(X, 2, axis=1)[:, ::2],
+        X[::-1].copy()[::-1],
+        X.astype(">f4"),
+        np.load(tmp_path / "X.npy", mmap_mode="r"),
+        pd.DataFrame(X).add_prefix("x"),
+    ):
+        assert_array_equal(dense(estimator.fit_transform(layout)), expected)
+        assert_array_equal(layout, X)
+    assert list(estimator.feature_names_in_) == [f"x{i}" for i in range(11)]
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_text_column_is_named(estimator, library):
+    frame = pytest.importorskip(library).DataFrame({"size": [1.0, 2, 3], "town": ["a", "b", "c"]})
+    with pytest.raises(ValueError, match=r"\['town'\]"):
+        estimator.fit(frame)
+
+
+def test_malformed_sparse_input_is_refused(estimator):
+    matrix = sparse.csr_matrix(X)
+    matrix.indices[5] = 11
+    with pytest.raises(ValueError, match="malformed"):
+        estimator.fit(matrix)
+
+
+def test_a_failed_fit_leaves_the_last_one(estimator):
+    expected = dense(estimator.fit(X).transform(X[:9] + 1))
+    with pytest.raises(ValueError, match="0 sample"):
+        estimator.fit(pd.DataFrame(X[:0, :4]).add_prefix("x"))
+    assert_array_equal(dense(estimator.transform(X[:9] + 1)), expected)
+
+
+def test_fits_from_several_threads_agree(estimator):
+    with ThreadPoolExecutor(3) as pool:
+        first, *others = pool.map(lambda _: dense(clone(estimator).fit_transform(X)), range(3))
+    for other in others:
+        assert_array_equal(other, first)
+
+
+def test_a_model_whose_device_is_absent_warns_once_and_uses_the_cpu(estimator):
+    expected = dense(estimator.fit(X).transform(X[:9] + 1))
+    estimator.device_ = "cuda:99"
+    loaded = pickle.loads(pickle.dumps(estimator))
+    with pytest.warns(UserWarning, match="Fitted on cuda:99") as caught:
+        results = [dense(loaded.transform(X[:9] + 1)) for _ in range(2)]
+    assert len(caught) == 1
+    assert_array_equal(results, [expected] * 2)
+
+
+def test_a_newer_format_is_refused(estimator, monkeypatch):
+    with monkeypatch.context() as later:
+        later.setattr(base, "FORMAT_VERSION", base.FORMAT_VERSION + 1)
+        saved = pickle.dumps(estimator)
+    with pytest.raises(ValueError, match="Upgrade"):
+        pickle.loads(saved)
+
+
+def test_a_dpctl_queue_survives_clone_and_pickle(device):
+    if not hasattr(device, "_queue"):
+        pytest.skip("not a SYCL device")
+    model = clone(KNeighborsTransformer(device=device._queue))
+    assert model.device is device._queue
+    loaded = pickle.loads(pickle.dumps(model.fit(X)))
+    assert loaded.device == loaded.device_ == device.name
+    assert_array_equal(loaded.kneighbors(), model.kneighbors())

@@ -258,7 +258,8 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DeviceEstimator):
         """Whether to embed only distinct rows, as some row's copies would take all its affinity."""
         sizes = np.bincount(copies)
         is_graph = self._is_precomputed and data.is_sparse  # would be left with too few neighbours
-        return not is_graph and max(self.perplexity, 1) < min(sizes.max(), np.count_nonzero(sizes))
+        largest, n_distinct = int(sizes.max()), int(np.count_nonzero(sizes))
+        return not is_graph and min(largest, n_distinct) > max(self.perplexity, 1)
 
     def _optimize(self, device: Device, affinities: Csr, start: NDArray[Any]) -> NDArray[Any]:
         n_rows, early_stop = len(start), self._EXPLORATION_MAX_ITER

@@ -19,11 +19,12 @@ from ..backend import (
     group_id,
     group_share,
     kernel,
+    private_array,
 )
-from .pairs import AXES_AT_ONCE, ZERO, Repulsion, Space, is_gpu, squared_gap, three_gaps
+from .pairs import AXES_AT_ONCE, ZERO, Repulsion, Space, is_gpu, three_gaps
 
-_TILE_VALUES = 4096  # 16 KiB of local memory
-_SUMS = AXES_AT_ONCE + 1
+_TILE_VALUES = 4096  # 16 KiB of local memory for the sources, and at most as much for the sums
+_CHUNK = 64  # sources whose pushes a lane keeps, past three dimensions
 # The targets of a group, and the lanes that share each. Few targets make enough groups to fill a
 # GPU; many spread the cost of loading a tile.
 _GPU_SHAPE, _CPU_SHAPE = (32, 8), (64, 1)
@@ -34,7 +35,16 @@ class _Tiling(NamedTuple):
     n_stripes: int
     n_sources: int
     tile: Array  # the sources' coordinates, axis by axis
-    sums: Array  # for each stripe of each target: three forces and the similarity
+    sums: Array  # for each stripe of each target: the similarity, and the force on each axis
+
+
+class _Stripe(NamedTuple):
+    """The part of a tile that one lane passes by its target."""
+
+    values: Array
+    pitch: int
+    length: int
+    own: Scalar  # the source that is the target itself, if it is in range
 
 
 class AllPairs:
@@ -46,10 +56,16 @@ class AllPairs:
         self._device, self._space = device, space
         n_targets, n_stripes = _GPU_SHAPE if is_gpu(device) else _CPU_SHAPE
         n_sources = max(_TILE_VALUES // space.n_axes, 1)
+        while n_targets * n_stripes * (space.n_axes + 1) > _TILE_VALUES and n_targets > 1:
+            n_targets, n_stripes = (
+                (n_targets, n_stripes // 2) if n_stripes > 1 else (n_targets // 2, 1)
+            )
         self._tiling = _Tiling(
-            *map(Static, (n_targets, n_stripes, n_sources)),
+            Static(n_targets),
+            Static(n_stripes),
+            Static(n_sources),
             Local(np.float32, n_sources * space.n_axes),
-            Local(np.float32, n_targets * n_stripes * _SUMS),
+            Local(np.float32, n_targets * n_stripes * (space.n_axes + 1)),
         )
 
     def repel(self, points: Array, out: Repulsion) -> None:
@@ -82,26 +98,37 @@ def _repel_tiles(
 ) -> None:
     """A group owns a block of targets, and passes every tile of sources by them."""
     first_row, n_slots = group_id(item) * tiling.n_targets, tiling.n_targets * tiling.n_stripes
-    for first_axis in range(0, space.n_axes, AXES_AT_ONCE):
-        for index in group_share(item, 0, n_slots * _SUMS):
-            tiling.sums[index] = ZERO
-        for start in range(0, n_sources, tiling.n_sources):
-            count = min(tiling.n_sources, n_sources - start)
-            _load_tile(item, space, tiling, advance(sources, start * space.n_axes), count)
-            group_barrier(item)
-            for slot in group_share(item, 0, n_slots):
-                row = min(first_row + slot % tiling.n_targets, n_targets - 1)
-                own = np.int32(row - start if skip_self else -1)
-                here = advance(targets, row * space.n_axes)
-                _add_stripe(space, tiling, slot, count, here, own, first_axis)
-            group_barrier(item)
-        for target in group_share(item, 0, min(tiling.n_targets, n_targets - first_row)):
-            row = first_row + target
-            out.similarities[row] = _over_stripes(tiling, target, AXES_AT_ONCE)
-            for axis in range(first_axis, min(first_axis + AXES_AT_ONCE, space.n_axes)):
-                force = _over_stripes(tiling, target, axis - first_axis)
-                out.forces[row * space.n_axes + axis] = force
+    n_sums = space.n_axes + 1
+    for index in group_share(item, 0, n_slots * n_sums):
+        tiling.sums[index] = ZERO
+    for start in range(0, n_sources, tiling.n_sources):
+        count = min(tiling.n_sources, n_sources - start)
+        length = (count + tiling.n_stripes - 1) // tiling.n_stripes
+        _load_tile(item, space, tiling, advance(sources, start * space.n_axes), count)
         group_barrier(item)
+        for slot in group_share(item, 0, n_slots):
+            row = min(first_row + slot % tiling.n_targets, n_targets - 1)
+            first = slot // tiling.n_targets * length
+            stripe = _Stripe(
+                advance(tiling.tile, first),
+                tiling.n_sources,
+                min(length, count - first),
+                np.int32(row - start - first if skip_self else -1),
+            )
+            here, sums = advance(targets, row * space.n_axes), advance(tiling.sums, slot * n_sums)
+            if space.n_axes <= AXES_AT_ONCE:
+                _add_in_registers(space, stripe, here, sums)
+            else:
+                _add_axis_by_axis(space, stripe, here, sums)
+        group_barrier(item)
+    for target in group_share(item, 0, min(tiling.n_targets, n_targets - first_row)):
+        row, sums = first_row + target, advance(tiling.sums, target * n_sums)
+        for other in range(1, tiling.n_stripes):
+            for which in range(n_sums):
+                sums[which] += sums[other * tiling.n_targets * n_sums + which]
+        out.similarities[row] = sums[0]
+        for axis in range(space.n_axes):
+            out.forces[row * space.n_axes + axis] = sums[1 + axis]
 
 
 @device_function
@@ -112,31 +139,42 @@ def _load_tile(item: Item, space: Space, tiling: _Tiling, sources: Array, count:
 
 
 @device_function
-def _add_stripe(
-    space: Space, tiling: _Tiling, slot: int, count: int, here: Array, own: Scalar, first_axis: int
-) -> None:
-    """Add a stripe of the tile, except the source `own`, to a slot's sums."""
-    length = (count + tiling.n_stripes - 1) // tiling.n_stripes
-    start = slot // tiling.n_targets * length
+def _add_in_registers(space: Space, stripe: _Stripe, here: Array, sums: Array) -> None:
     x = y = z = total = ZERO
-    for source in range(start, min(start + length, count)):
-        there = advance(tiling.tile, source)
-        squared = squared_gap(here, there, tiling.n_sources, space.n_axes)
-        similarity, falloff = space.pair_terms(squared)
-        dx, dy, dz = three_gaps(here, there, tiling.n_sources, first_axis, space.n_axes)
+    for source in range(stripe.length):
+        dx, dy, dz = three_gaps(here, advance(stripe.values, source), stripe.pitch, 0, space.n_axes)
+        similarity, falloff = space.pair_terms(dx * dx + dy * dy + dz * dz)
         push = similarity * falloff
         x, y, z = x + push * dx, y + push * dy, z + push * dz
-        total += similarity if np.int32(source) != own else ZERO
-    sums = advance(tiling.sums, slot * _SUMS)
-    sums[0] += x
-    sums[1] += y if space.n_axes > 1 else ZERO
-    sums[2] += z if space.n_axes > 2 else ZERO
-    sums[3] += total
+        total += similarity if np.int32(source) != stripe.own else ZERO
+    sums[0] += total
+    sums[1] += x
+    if space.n_axes > 1:
+        sums[2] += y
+    if space.n_axes > 2:
+        sums[3] += z
 
 
 @device_function
-def _over_stripes(tiling: _Tiling, target: int, which: int) -> Scalar:
-    total = ZERO
-    for stripe in range(tiling.n_stripes):
-        total += tiling.sums[(stripe * tiling.n_targets + target) * _SUMS + which]
-    return total
+def _add_axis_by_axis(space: Space, stripe: _Stripe, here: Array, sums: Array) -> None:
+    """For any dimension: every inner loop runs over sources, so that it vectorises."""
+    terms = private_array(_CHUNK, np.float32)  # squared distances, and then pushes
+    for start in range(0, stripe.length, _CHUNK):
+        count, total = min(_CHUNK, stripe.length - start), ZERO
+        for i in range(count):
+            terms[i] = ZERO
+        for axis in range(space.n_axes):
+            place, there = here[axis], advance(stripe.values, axis * stripe.pitch + start)
+            for i in range(count):
+                terms[i] += (place - there[i]) * (place - there[i])
+        for i in range(count):
+            similarity, falloff = space.pair_terms(terms[i])
+            terms[i] = similarity * falloff
+            total += similarity if np.int32(start + i) != stripe.own else ZERO
+        sums[0] += total
+        for axis in range(space.n_axes):
+            place, there = here[axis], advance(stripe.values, axis * stripe.pitch + start)
+            force = ZERO
+            for i in range(count):
+                force += terms[i] * (place - there[i])
+            sums[1 + axis] += force

@@ -40,6 +40,7 @@ _HALF, _SIXTH = np.float32(1 / 2), np.float32(1 / 6)
 # Charges are integers, so that the order of adding them changes nothing. With at most this many
 # points, 32 bits hold every node's total and still resolve 1/4096 of a charge.
 _MOST_POINTS_IN_32_BITS = 2**20
+_BITS_IN_64 = 24  # of a charge, where totals have 64: all that float32 resolves
 _HEAVIEST_SHARE = 0.45  # of a charge on one node: (2/3)², and room for rounding
 # Work that repays waking one more thread of a CPU.
 _POINTS_PER_COPY, _NODES_PER_PART = 8192, 131072
@@ -90,8 +91,8 @@ class Grid:
         self._self_response = self._impulse_response()
 
         small = n_points <= _MOST_POINTS_IN_32_BITS
-        self._unit_charge = 2.0 ** (math.floor(31 - math.log2(_HEAVIEST_SHARE * n_points)))
-        self._unit_charge = self._unit_charge if small else 2.0**24
+        bits = math.floor(31 - math.log2(_HEAVIEST_SHARE * n_points)) if small else _BITS_IN_64
+        self._unit_charge = 2.0**bits
         # A CPU's atomics are slow, so each of its threads fills a copy of its own.
         self._is_shared = device.max_lanes > 1
         n_copies = min(device.concurrency, -(-n_points // _POINTS_PER_COPY), _MOST_COPIES)

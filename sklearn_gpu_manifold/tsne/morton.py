@@ -51,7 +51,7 @@ def _encode(
 
 
 @device_function
-def _every_second_bit(bits: int) -> int:
+def _every_second_bit(bits: Scalar) -> Scalar:
     bits = (bits | bits << 16) & 0x0000FFFF0000FFFF
     bits = (bits | bits << 8) & 0x00FF00FF00FF00FF
     bits = (bits | bits << 4) & 0x0F0F0F0F0F0F0F0F
@@ -60,7 +60,7 @@ def _every_second_bit(bits: int) -> int:
 
 
 @device_function
-def _every_third_bit(bits: int) -> int:
+def _every_third_bit(bits: Scalar) -> Scalar:
     bits = (bits | bits << 32) & 0x001F00000000FFFF
     bits = (bits | bits << 16) & 0x001F0000FF0000FF
     bits = (bits | bits << 8) & 0x100F00F00F00F00F

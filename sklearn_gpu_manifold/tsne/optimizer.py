@@ -62,7 +62,10 @@ def optimize(
     phases: Sequence[Phase],
     checks: Checks,
 ) -> Result:
-    """Minimise the divergence of the similarities from `affinities`, which sum to 1 and are used up."""
+    """Minimise the divergence of the similarities from `affinities`, which sum to 1.
+
+    Their rows may be renumbered in place.
+    """
     descent = _Descent(device, space, planner, affinities, start)
     for phase in phases:
         if descent.iteration < phase.stop:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -20,14 +21,14 @@ from ..backend import (
 ZERO, ONE = np.float32(0), np.float32(1)
 
 AXES_AT_ONCE = 3
-"""Forces are summed in registers for this many axes. More dimensions take more passes."""
+"""Forces are summed in registers for this many axes. More dimensions take slower routes."""
 
 
 class Space(NamedTuple):
     """The embedding's dimension, and its similarity `(1 + d² / scale) ** -exponent`."""
 
     n_axes: int
-    is_cauchy: int  # scale and exponent are both 1, so no power is taken
+    half_steps: int  # twice the exponent if that is 2 or 3, which needs no logarithm; else 0
     inverse_scale: float
     exponent: float
 
@@ -36,7 +37,8 @@ class Space(NamedTuple):
         """Kobak's tails for a `dof`; else Student's, with `n_components - 1` degrees of freedom."""
         scale = max(n_components - 1, 1) if dof is None else dof
         exponent = (scale + 1) / 2 if dof is None else dof
-        return cls(Static(n_components), Static(scale == 1), float(1 / scale), float(exponent))
+        half_steps = Static({1.0: 2, 1.5: 3}.get(exponent, 0))
+        return cls(Static(n_components), half_steps, float(1 / scale), float(exponent))
 
     @property
     def steepness(self) -> float:
@@ -46,15 +48,17 @@ class Space(NamedTuple):
     @device_function
     def pair_spread(self, squared_distance: Scalar) -> Scalar:
         """1 + d² / scale."""
-        return ONE + (squared_distance if self.is_cauchy else squared_distance * self.inverse_scale)
+        return ONE + squared_distance * (ONE if self.half_steps == 2 else self.inverse_scale)
 
     @device_function
     def pair_terms(self, squared_distance: Scalar) -> tuple[Scalar, Scalar]:
         """The similarity, and the falloff `1 / (1 + d² / scale)`."""
         spread = self.pair_spread(squared_distance)
         falloff = fast_divide(ONE, spread)
-        if self.is_cauchy:
+        if self.half_steps == 2:
             return falloff, falloff
+        if self.half_steps == 3:
+            return falloff * math.sqrt(falloff), falloff
         return fast_exp2(-self.exponent * fast_log2(spread)), falloff
 
 
@@ -71,12 +75,12 @@ class Repulsion(NamedTuple):
 
 
 @device_function
-def squared_gap(here: Array, there: Array, stride: int, n_axes: int) -> Scalar:
-    """The squared distance between two points. `there` has its axes `stride` apart."""
-    x, y, z = three_gaps(here, there, stride, 0, n_axes)  # no loop, so that callers vectorise
+def squared_gap(here: Array, there: Array, n_axes: int) -> Scalar:
+    """The squared distance between two points."""
+    x, y, z = three_gaps(here, there, 1, 0, n_axes)  # no loop, so that callers vectorise
     total = x * x + y * y + z * z
     for axis in range(AXES_AT_ONCE, n_axes):
-        gap = here[axis] - there[axis * stride]
+        gap = here[axis] - there[axis]
         total += gap * gap
     return total
 
@@ -85,7 +89,7 @@ def squared_gap(here: Array, there: Array, stride: int, n_axes: int) -> Scalar:
 def three_gaps(
     here: Array, there: Array, stride: int, first: int, n_axes: int
 ) -> tuple[Scalar, Scalar, Scalar]:
-    """`here - there` along three axes from `first`; zero past the last axis."""
+    """`here - there` on three axes from `first`, or zero. `there` has its axes `stride` apart."""
     return (
         here[first] - there[first * stride],
         here[first + 1] - there[(first + 1) * stride] if first + 1 < n_axes else ZERO,

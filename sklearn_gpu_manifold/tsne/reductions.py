@@ -36,8 +36,8 @@ class Summation:
         self._device, self._levels = device, list[Totals]()
         while n_rows > 1 or not self._levels:
             n_rows = -(-n_rows // _block_rows(device))
-            arrays = (device.empty(shape, np.float32) for shape in [(n_rows, n_columns), n_rows])
-            self._levels.append(Totals(*arrays))
+            matrix = device.empty((n_rows, n_columns), np.float32)
+            self._levels.append(Totals(matrix, device.empty(n_rows, np.float32)))
 
     def __call__(self, matrix: Array, vector: Array) -> Totals:
         """One row of totals, valid until the next call."""

@@ -30,16 +30,22 @@ _FINEST_SPACING = 1e-12
 _ROOM = 4
 # Nodes at the far side stay empty: sharpening rings where the periodic filter turns back.
 _EMPTY_NODES = 6
-_LONGEST_ROUND = 25
+# A round ends after this many iterations, or once the edge should have moved by this share of the
+# extent. Its grid has room for twice that movement.
+_LONGEST_ROUND, _GROWTH_PER_ROUND = 25, 0.1
 _SLACK = 0.02  # of the extent: a little more area, for fewer new grids
 
 # The number of points up to which all pairs are quickest, on a CPU and on a GPU.
-_ALL_PAIRS_BEAT_GRID = 2000, 8000
-_ALL_PAIRS_BEAT_TREE = 2000, 50_000
+_ALL_PAIRS_BEAT_GRID = 2000, 5000
+_ALL_PAIRS_BEAT_TREE = 2000, 20_000
+_SMALLEST_TREE = 64
 # Past this many nodes a point, the tree is quicker than the grid.
 _NODES_PER_POINT = 16
 # A grid with this many nodes a side is always affordable, on a CPU and on a GPU.
 _AFFORDABLE_SIDE = 512, 2048
+_LONGEST_SIDE = 2048  # also of a thin grid; more only past this number of points squared
+# Smaller grids save no time, on a CPU and on a GPU.
+_SHORTEST_SIDE = 48, 256
 
 
 class Method(Protocol):
@@ -55,8 +61,10 @@ def prefers_all_pairs(
     device: Device, space: Space, n_points: int, method: str, angle: float
 ) -> bool:
     """Whether to sum over all pairs rather than walk a tree, where no grid is used."""
-    if method in ("exact", "barnes_hut"):
-        return method == "exact" or angle == 0  # a walk that opens every cell is a slower way
+    if method == "barnes_hut":  # only where a walk would open every cell, or nearly
+        return angle == 0 or n_points <= _SMALLEST_TREE
+    if method == "exact":
+        return True
     return n_points <= _ALL_PAIRS_BEAT_TREE[is_gpu(device)] or space.n_axes > MOST_TREE_AXES
 
 
@@ -98,15 +106,14 @@ class Planner:
         speed = 0.0
         if self._box is not None:
             speed = float(np.abs(box - self._box).max()) / self._round
-            steady = int(extent / (10 * speed)) if speed else _LONGEST_ROUND
+            steady = int(_GROWTH_PER_ROUND * extent / speed) if speed else _LONGEST_ROUND
             self._round = max(min(steady, 2 * self._round, _LONGEST_ROUND), 1)
         self._box, self._round = box, min(self._round, most_iterations)
         reach = 2 * speed * self._round
         wanted = box + np.array([[-reach], [reach]])
         if not (self._grid and _suits(self._grid.layout, wanted)):
-            self._grid = None  # frees its memory for the next
-            if layout := self._layout_around(wanted):
-                self._grid = Grid(self._device, self._space, layout, self._n_points)
+            layout = self._layout_around(wanted)
+            self._grid = Grid(self._device, self._space, layout, self._n_points) if layout else None
         return self._grid or self._gridless, self._round
 
     def _layout_around(self, box: NDArray[np.float64]) -> Layout | None:
@@ -115,16 +122,16 @@ class Planner:
         sparseness = (extents / self._spacing).prod() / (_SPARSE_NODES_PER_POINT * self._n_points)
         widest = self._spacing * min(max(math.sqrt(sparseness), 1), self._most_stretch)
         needed = extents / widest + SUPPORT + _EMPTY_NODES
-        if not needed.prod() <= self._most_nodes:
+        longest = max(_LONGEST_SIDE, math.sqrt(self._n_points))
+        if not (needed.prod() <= self._most_nodes and needed.max() <= longest):
             return None
-        if is_gpu(self._device):  # each new size costs a plan, and small ones save no time
-            side = max(needed.max(), 256, math.sqrt(self._n_points) / 2)
+        shortest = _SHORTEST_SIDE[is_gpu(self._device)]
+        if is_gpu(self._device):  # few sizes, as each costs a plan; many nodes, to spread atomics
+            side = max(needed.max(), shortest, math.sqrt(self._n_points) / 2)
             step = 2 ** (math.ceil(math.log2(side)) - 2)
             sides = [math.ceil(side / step) * step] * len(needed)
-            if math.prod(sides) > 4 * self._most_nodes:
-                return None
         else:
-            sides = [next_fast_len(max(math.ceil(side), 48), real=True) for side in needed]
+            sides = [next_fast_len(max(math.ceil(side), shortest), real=True) for side in needed]
         usable = np.array(sides) - (SUPPORT - 1 + _EMPTY_NODES)
         spacing = max(min(_ROOM * (extents / usable).max(), widest), _FINEST_SPACING)
         left, bottom = [*(box.mean(axis=0) - usable * spacing / 2), 0.0][:2]

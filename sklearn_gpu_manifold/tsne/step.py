@@ -121,7 +121,7 @@ def _attraction(
     x = y = z = ZERO
     for edge in team_share(team, graph.indptr[row], graph.indptr[row + 1]):
         there = advance(field.anchors, graph.indices[edge] * n_axes)
-        spread = space.pair_spread(squared_gap(here, there, 1, n_axes))
+        spread = space.pair_spread(squared_gap(here, there, n_axes))
         pull = fast_divide(graph.data[edge], spread)
         dx, dy, dz = three_gaps(here, there, 1, first, n_axes)
         x, y, z = x + pull * dx, y + pull * dy, z + pull * dz
@@ -152,7 +152,7 @@ def _row_divergence(
     here, total = advance(points, row * space.n_axes), ZERO
     for edge in team_share(team, graph.indptr[row], graph.indptr[row + 1]):
         there = advance(points, graph.indices[edge] * space.n_axes)
-        spread = space.pair_spread(squared_gap(here, there, 1, space.n_axes))
+        spread = space.pair_spread(squared_gap(here, there, space.n_axes))
         affinity = graph.data[edge]
         total += affinity * (fast_log2(max(affinity, _TINY)) + space.exponent * fast_log2(spread))
     total = team_sum(team, total)

@@ -62,6 +62,7 @@ def test_converges_as_far_as_scikit_learn():
 @pytest.mark.parametrize(
     ("method", "n_components", "dof"), [("auto", 2, None), ("exact", 3, None), ("auto", 2, 0.5)]
 )
+@pytest.mark.usefixtures("quick_launches")
 def test_divergence_is_that_of_the_result(tsne, method, n_components, dof):
     model = tsne(method=method, n_components=n_components, dof=dof, perplexity=5, exaggeration=2)
     if method == "exact":
@@ -73,6 +74,7 @@ def test_divergence_is_that_of_the_result(tsne, method, n_components, dof):
     assert model.kl_divergence_ == pytest.approx(expected, rel=2e-4)
 
 
+@pytest.mark.usefixtures("quick_launches")
 def test_exaggeration_and_heavy_tails_tighten_clusters(tsne):
     def tightness(**parameters):
         distances = pdist(tsne(**parameters).fit_transform(DIGITS[:300]))
@@ -83,6 +85,7 @@ def test_exaggeration_and_heavy_tails_tighten_clusters(tsne):
     assert tightness(dof=0.5) < 0.95 * usual
 
 
+@pytest.mark.usefixtures("quick_launches")
 def test_stopping_rules_and_log(tsne, caplog):
     with caplog.at_level(logging.INFO, "sklearn_gpu_manifold.tsne"):
         assert tsne().fit(ROWS).n_iter_ == 299
@@ -99,6 +102,7 @@ def test_stopping_rules_and_log(tsne, caplog):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cityblock", "cosine"])
+@pytest.mark.usefixtures("quick_launches")
 def test_a_metric_equals_its_precomputed_distances(tsne, metric):
     common = {"init": 5 * ROWS[:, :2], "learning_rate": 0.5, "max_iter": 250, "perplexity": 5}
     direct = tsne(metric=metric, **common).fit(ROWS)
@@ -140,6 +144,7 @@ def test_transform(tsne, method, n_components):
 
 
 @pytest.mark.parametrize("method", ["auto", "fft", "barnes_hut"])
+@pytest.mark.usefixtures("quick_launches")
 def test_a_seed_fixes_the_bits(tsne, method):
     first, again, other = (
         tsne(method=method, init="random", max_iter=250, **more).fit_transform(DIGITS[:200])

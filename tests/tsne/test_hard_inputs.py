@@ -37,6 +37,7 @@ def test_duplicates_share_a_place_and_spoil_no_other(tsne, n_copies, metric):
 
 
 @pytest.mark.parametrize("kind", ["wide", "outlier"])
+@pytest.mark.usefixtures("quick_launches")
 def test_a_far_flung_start_keeps_the_grid_bounded(tsne, kind, monkeypatch):
     sides = [0]
 
@@ -59,6 +60,7 @@ def test_a_far_flung_start_keeps_the_grid_bounded(tsne, kind, monkeypatch):
     [lambda x: x + 1e6, lambda x: x * 1e-12, lambda x: x * 1e18, lambda x: np.float64(x) * 1e-100],
     ids=["shifted", "tiny", "huge", "tiny float64"],
 )
+@pytest.mark.usefixtures("quick_launches")
 def test_shift_and_scale_cost_no_quality(tsne, change):
     assert trustworthiness(DIGITS, tsne().fit_transform(change(DIGITS))) > 0.985
 
@@ -69,6 +71,7 @@ def test_a_far_outlier_spoils_no_other_row(tsne):
     assert trustworthiness(DIGITS[1:], tsne().fit_transform(rows)[1:]) > 0.985
 
 
+@pytest.mark.usefixtures("quick_launches")
 def test_a_hub_stays_among_its_neighbors(tsne):
     rows = np.random.default_rng(0).standard_normal((2000, 64), np.float32)
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)
@@ -79,6 +82,7 @@ def test_a_hub_stays_among_its_neighbors(tsne):
 
 @pytest.mark.parametrize("method", ["exact", "fft", "barnes_hut"])
 @pytest.mark.parametrize("n_rows", [2, 3])
+@pytest.mark.usefixtures("quick_launches")
 def test_very_few_rows(tsne, method, n_rows):
     model = tsne(method=method, perplexity=1).fit(DIGITS[:n_rows])
     assert np.isfinite(model.embedding_).all()
@@ -90,6 +94,7 @@ def test_one_row_is_refused(tsne):
         tsne(perplexity=0.5).fit(DIGITS[:1])
 
 
+@pytest.mark.usefixtures("quick_launches")
 def test_one_feature_fills_both_axes(tsne):
     rows = np.random.default_rng(0).standard_normal((100, 1))
     embedding = tsne().fit_transform(rows)
@@ -97,6 +102,7 @@ def test_one_feature_fills_both_axes(tsne):
     assert trustworthiness(rows, embedding) > 0.99
 
 
+@pytest.mark.usefixtures("quick_launches")
 def test_any_layout_of_the_input_gives_the_same_bits(tsne):
     rows = np.float64(DIGITS[:100])
     expected = tsne().fit_transform(rows)
@@ -106,6 +112,7 @@ def test_any_layout_of_the_input_gives_the_same_bits(tsne):
         assert_array_equal(tsne().fit_transform(form), expected)
 
 
+@pytest.mark.usefixtures("quick_launches")
 def test_sparse_rows(tsne):
     model = tsne().fit(sparse.csc_array(DIGITS))
     assert trustworthiness(DIGITS, model.embedding_) > 0.985

@@ -40,7 +40,15 @@ def errors(device, method, points, dof=None):
 
 @pytest.mark.parametrize(
     ("n_points", "n_axes", "dof"),
-    [(2, 2, None), (33, 1, None), (2049, 2, None), (127, 2, 0.5), (65, 3, None), (821, 5, None)],
+    [
+        (2, 2, None),
+        (33, 1, None),
+        (2049, 2, None),
+        (127, 2, 0.5),
+        (65, 3, None),
+        (821, 5, None),
+        (70, 70, 1),
+    ],
 )
 def test_all_pairs(device, n_points, n_axes, dof):
     points = clusters(n_points, n_axes)
@@ -152,9 +160,9 @@ def test_charges_of_a_million_points_do_not_overflow(device):
         assert_allclose(similarities[0], (n_points - 1) / 1801, rtol=0.01)
 
 
-@pytest.mark.parametrize("method", ["fft", "auto"])
-def test_grid_hands_over_when_points_spread_far(device, method):
-    points = clusters(3000, 2, scale=40)
+@pytest.mark.parametrize(("method", "n_axes"), [("fft", 1), ("fft", 2), ("auto", 2)])
+def test_grid_hands_over_when_points_spread_far(device, method, n_axes):
+    points = clusters(3000, n_axes, scale=40)
     chosen = planned(device, points, method)
     assert not isinstance(chosen, Grid)
     assert max(errors(device, chosen, points)) < 0.03

@@ -1,5 +1,7 @@
 """scikit-learn's own tests of t-SNE, on this package's class."""
 
+import pytest
+
 from sklearn_gpu_manifold import TSNE
 from tests.upstream import upstream_tests
 
@@ -13,3 +15,4 @@ LEFT_OUT = {
     "float32 distances; test_estimator.py compares metrics with their precomputed distances",
 }
 globals().update(upstream_tests("sklearn.manifold.tests.test_t_sne", TSNE, LEFT_OUT))
+pytestmark = pytest.mark.usefixtures("quick_launches")

@@ -19,6 +19,7 @@ from numba.cuda.core.compiler_lock import global_compiler_lock
 from ..binding import Dialect
 from ..intrinsics import COMMON_VOCABULARY, allocator, in_local_memory, parameter_type
 from ..signature import Signature
+from .compile_ranking import RANKING_VOCABULARY
 from .compile_tile import TENSOR_CORE_VOCABULARY
 from .compile_vocabulary import CUDA_VOCABULARY, block_id, block_size, thread_id
 from .limits import Target, threads_per_block
@@ -57,7 +58,7 @@ def _dialect(tensor_cores: bool) -> Dialect:
         ),
         vocabulary=COMMON_VOCABULARY
         | CUDA_VOCABULARY
-        | (TENSOR_CORE_VOCABULARY if tensor_cores else {}),
+        | (TENSOR_CORE_VOCABULARY | RANKING_VOCABULARY if tensor_cores else {}),
         local_memory=allocator(_in_shared_memory, None),
     )
 

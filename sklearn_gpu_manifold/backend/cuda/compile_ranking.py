@@ -1,0 +1,94 @@
+"""The ranking tile on tensor cores: each row's two least results are found in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from .. import ranking
+from ..declarations import Array, Item, Scalar, device_function
+from ..ranking import Ranking, key_result, result_key
+from ..tile import TILE_COLUMNS, Panel, TileMemory
+from ..vocabulary import advance, local_id, private_array
+from .compile_tile import _BLOCK_WORDS, _load_words, _multiply_add, _row_words
+
+
+@device_function
+def _row_terms(
+    rows: Panel, memory: TileMemory, out: Ranking, slot: int, n_rows: int
+) -> tuple[Scalar, Scalar]:
+    position = memory.positions[slot if slot < n_rows else 0]
+    return rows.bias[position], out.skipped[position]
+
+
+@device_function
+def _rank_row(out: Ranking, sums: Array, terms: Any, first: int, slot: int, quarter: int) -> None:
+    """Rank this lane's 16 negated scores of one row, and join the row's four lanes."""
+    bias, skipped = terms[0], np.int32(terms[1] - first - 2 * quarter)
+    least = second = result_key(np.float32(np.inf), 0)
+    for block in range(8):
+        for side in range(2):
+            column = np.int32(8 * block + side)
+            result = np.float32(np.inf) if column == skipped else bias - sums[4 * block + side]
+            key = result_key(result, column)
+            least, second = min(least, key), min(second, max(least, key))
+    least = np.int32(least | 2 * quarter)
+    for gap in (1, 2):
+        key = cuda.shfl_xor_sync(0xFFFFFFFF, least, gap)
+        second = min(second, cuda.shfl_xor_sync(0xFFFFFFFF, second, gap))
+        least, second = min(least, key), min(second, max(least, key))
+    if quarter == 0:
+        out.least[slot], out.second[slot] = key_result(least), key_result(second)
+        out.columns[slot] = least & (TILE_COLUMNS - 1)
+
+
+@device_function
+def _rank_tile(
+    item: Item,
+    rows: Panel,
+    n_rows: int,
+    columns: Panel,
+    first: int,
+    count: int,
+    memory: TileMemory,
+    out: Ranking,
+) -> None:
+    """The lanes hold the sums as in the product tile. Columns past `count` start infinitely far."""
+    slot, quarter = local_id(item) >> 2, local_id(item) & 3
+    sums = private_array(64, np.float32)
+    for block in range(8):
+        for side in range(2):
+            column = 8 * block + 2 * quarter + side
+            bias = columns.bias[first + column]
+            for row in (0, 2, 32, 34):
+                sums[row + 4 * block + side] = -bias if column < count else np.float32(-np.inf)
+
+    # Read now, so that these arrive together with the rows.
+    terms_0 = _row_terms(rows, memory, out, slot, n_rows)
+    terms_8 = _row_terms(rows, memory, out, slot + 8, n_rows)
+    terms_16 = _row_terms(rows, memory, out, slot + 16, n_rows)
+    terms_24 = _row_terms(rows, memory, out, slot + 24, n_rows)
+    row_0 = _row_words(rows, memory, slot, n_rows, quarter)
+    row_8 = _row_words(rows, memory, slot + 8, n_rows, quarter)
+    row_16 = _row_words(rows, memory, slot + 16, n_rows, quarter)
+    row_24 = _row_words(rows, memory, slot + 24, n_rows, quarter)
+    block_stride = 4 * rows.depth
+    blocks = advance(columns.values, (first >> 3) * block_stride + 4 * local_id(item))
+    for word in range(0, block_stride, _BLOCK_WORDS):
+        a, b = _load_words(row_0, word), _load_words(row_8, word)
+        c, d = _load_words(row_16, word), _load_words(row_24, word)
+        for block in range(8):
+            values = _load_words(blocks, block * block_stride + word)
+            _multiply_add(a, b, values, advance(sums, 4 * block))
+            _multiply_add(c, d, values, advance(sums, 32 + 4 * block))
+
+    _rank_row(out, sums, terms_0, first, slot, quarter)
+    _rank_row(out, advance(sums, 2), terms_8, first, slot + 8, quarter)
+    _rank_row(out, advance(sums, 32), terms_16, first, slot + 16, quarter)
+    _rank_row(out, advance(sums, 34), terms_24, first, slot + 24, quarter)
+
+
+RANKING_VOCABULARY: dict[Callable[..., Any], Callable[..., Any]] = {ranking.rank_tile: _rank_tile}

@@ -50,6 +50,7 @@ NO_CENTER = 2**_CENTER_BITS - 1
 _TINY = 2.0**-60  # a distance whose float32 square is about to underflow
 _ROUND_UP, _ROUND_DOWN = 1 + 2.0**-22, 1 - 2.0**-22
 _MOST_BLOCK_ROWS = 1024
+_LANES = 256
 
 
 class Bounds(NamedTuple):
@@ -127,7 +128,7 @@ def queue_rows(
         *(subset is not None, queue.rows if subset is None else subset),
         *(Local(dtype, _MOST_BLOCK_ROWS) for dtype in (np.int32, np.uint32, np.int32)),
         Local(np.int32, 1),
-        lanes=256,
+        lanes=_LANES,
     )
 
 
@@ -160,6 +161,13 @@ def make_challenge(least: Scalar, second: Scalar, center: Scalar) -> Scalar:
         second
     ) >> _DROPPED_BITS
     return bounds << _CENTER_BITS | center
+
+
+@device_function
+def challenge_ceiling(challenge: Scalar) -> Scalar:
+    """A squared bound above which no other challenge can take this one's place."""
+    least = bits_float(np.int32(challenge >> (_CENTER_BITS + _BOUND_BITS) << _DROPPED_BITS))
+    return least * np.float32(1 + 2.0**-11)
 
 
 @device_function

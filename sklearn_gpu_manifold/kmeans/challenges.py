@@ -16,9 +16,8 @@ from ..backend import (
     Team,
     advance,
     atomic_min,
-    bits_float,
     device_function,
-    float_bits,
+    fast_divide,
     group_barrier,
     group_id,
     group_share,
@@ -27,26 +26,33 @@ from ..backend import (
     local_range,
     trailing_zeros,
 )
-from ..backend.tile import SCORE_STRIDE, TILE_COLUMNS, TileMemory
+from ..backend.ranking import Ranking
+from ..backend.tile import TILE_COLUMNS, TileMemory
 from ..distance.screen import tile_memory
-from .bounds import IS_HALTED, N_QUEUED, Bounds, Queue, lower_index, make_challenge
+from .bounds import (
+    IS_HALTED,
+    N_QUEUED,
+    Bounds,
+    Queue,
+    challenge_ceiling,
+    lower_index,
+    make_challenge,
+)
 from .lists import end_list, list_if, start_list
-from .rows import PADDING_BIAS, Centers, Rows
+from .rows import Centers, Rows
 from .samples import Samples
 
 _MOST_CHUNK_ROWS = 1024  # more fill the tiles better, but take local memory
 _CHUNK_ROWS_PER_GROUP = 64  # a row needs one or two groups, so this many fill a tile or two
 _WORD = 32
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 class _Rivals(NamedTuple):
-    """For each tile row, what one group of centres has shown so far. Bounds are squared."""
+    """For each tile row, what one group of centres has shown so far. In the tile's units."""
 
-    own: Array
-    bias: Array
-    to_beat: Array  # the row's challenge
     least: Array
-    second: Array  # valid only if `least` makes a challenge
+    second: Array  # tight only if `least` makes a challenge
     center: Array
 
 
@@ -55,20 +61,18 @@ def challenge_rows(samples: Samples, centers: Centers, bounds: Bounds, queue: Qu
     device, tile_rows = samples.device, samples.device.tile.rows
     # A CPU keeps a chunk's rows in its cache for all groups. A GPU keeps a group for all chunks.
     n_passes = bounds.n_groups if device.is_wide else 1
-    least = min(_CHUNK_ROWS_PER_GROUP * bounds.n_groups, _MOST_CHUNK_ROWS)
+    least = _MOST_CHUNK_ROWS // 2
+    if device.is_wide:
+        least = min(_CHUNK_ROWS_PER_GROUP * max(bounds.n_groups - 1, 1), _MOST_CHUNK_ROWS)
     n_chunks = -(-queue.rows.size // max(samples.share(queue.rows.size, _MOST_CHUNK_ROWS), least))
-    kinds = (np.int32, np.float32, np.int64, np.float32, np.float32, np.int32)
+    floats, integers = Local(np.float32, tile_rows), Local(np.int32, tile_rows)
     device.for_each_group(
         _challenge_chunk,
         n_chunks * n_passes,
-        *(samples.team, samples.rows, centers, bounds, queue),
-        *(
-            n_chunks,
-            least if device.is_wide else _MOST_CHUNK_ROWS // 2,
-            bounds.n_groups // n_passes,
-        ),
-        *(Static(tile_rows), Static(device.is_wide), tile_memory(device)),
-        _Rivals._make(Local(dtype, tile_rows) for dtype in kinds),
+        *(samples.team, samples.rows, centers, bounds, queue, n_chunks, least),
+        *(bounds.n_groups // n_passes, Static(tile_rows), tile_memory(device)),
+        Ranking(bounds.nearest, floats, floats, floats, integers),
+        _Rivals(floats, floats, integers),
         *(Local(np.int16, _MOST_CHUNK_ROWS), Local(np.int32, 1)),
         lanes=device.tile.lanes,
     )
@@ -86,16 +90,13 @@ def _challenge_chunk(
     least_size: int,
     n_groups: int,
     tile_rows: int,
-    whole_tiles: int,
     tile: TileMemory,
+    ranking: Ranking,
     rivals: _Rivals,
     listed: Array,
     count: Array,
 ) -> None:
-    """A work-group owns the lower bounds of a chunk of the queue for `n_groups` groups.
-
-    With `whole_tiles`, loops over columns unroll. The panel's padding is further than any centre.
-    """
+    """A work-group owns the lower bounds of a chunk of the queue for `n_groups` groups."""
     n_queued = queue.counters[N_QUEUED]
     size = max((n_queued + n_chunks * _WORD - 1) // (n_chunks * _WORD) * _WORD, least_size)
     start, first_group = group_id(item) % n_chunks * size, group_id(item) // n_chunks * n_groups
@@ -109,23 +110,22 @@ def _challenge_chunk(
             for index in group_share(item, 0, n_rows):
                 entry = start + listed[base + index]
                 row, to_beat = queue.rows[entry], queue.challenges[entry]
-                own, bias = bounds.nearest[row], rows.panel.bias[row]
-                tile.positions[index], rivals.to_beat[index] = row, to_beat
-                rivals.own[index], rivals.bias[index] = own, bias
-                tile.limits[index] = rivals.least[index] = np.float32(np.inf)
+                tile.positions[index], tile.limits[index] = row, np.inf
+                ranking.cutoffs[index] = fast_divide(challenge_ceiling(to_beat), rows.unit)
+                rivals.least[index] = rivals.second[index] = np.float32(np.inf)
             stop = min((group + 1) * bounds.group_size, centers.size)
             for first in range(group * bounds.group_size, stop, TILE_COLUMNS):
-                n_columns = TILE_COLUMNS if whole_tiles else min(TILE_COLUMNS, stop - first)
+                n_columns = min(TILE_COLUMNS, stop - first)
                 group_barrier(item)
-                rows.score_tile(item, team, n_rows, centers, first, n_columns, tile)
+                rows.rank_centers(item, team, n_rows, centers, first, n_columns, tile, ranking)
                 group_barrier(item)
                 for index in group_share(item, 0, n_rows):
-                    _note_rivals(rows, tile, rivals, index, first, n_columns)
+                    _merge(rivals, ranking, index, first)
             for index in group_share(item, 0, n_rows):
-                least = rivals.least[index]
+                least, second = rivals.least[index] * rows.unit, rivals.second[index] * rows.unit
                 bounds.lower[lower_index(bounds, tile.positions[index], group)] = math.sqrt(least)
-                if _is_challenge(rivals, index, least):
-                    challenge = make_challenge(least, rivals.second[index], rivals.center[index])
+                if rivals.least[index] <= min(ranking.cutoffs[index], np.float32(_LARGEST)):
+                    challenge = make_challenge(least, second, rivals.center[index])
                     atomic_min(queue.challenges, start + listed[base + index], challenge)
 
 
@@ -147,36 +147,10 @@ def _list_needy(
 
 
 @device_function
-def _note_rivals(
-    rows: Rows, tile: TileMemory, rivals: _Rivals, index: int, first: int, count: int
-) -> None:
-    """Take one row of a tile's scores, less its own centre, into `rivals`."""
-    scores, bias = advance(tile.scores, index * SCORE_STRIDE), rivals.bias[index]
-    if first <= rivals.own[index] < first + count:
-        scores[rivals.own[index] - first] = np.inf
-    bound, column = _least_bound(scores, count, bias, rows.unit)
-    least = rivals.least[index]
-    if bound >= least:
-        rivals.second[index] = min(rivals.second[index], bound)
-        return
-    rivals.least[index], rivals.center[index] = bound, first + column
-    if _is_challenge(rivals, index, bound):
-        scores[column] = np.inf
-        rivals.second[index] = min(least, _least_bound(scores, count, bias, rows.unit)[0])
-
-
-@device_function
-def _is_challenge(rivals: _Rivals, index: int, bound: Scalar) -> bool:
-    is_real = bound < np.float32(np.inf)
-    return is_real and make_challenge(bound, np.float32(0), 0) <= rivals.to_beat[index]
-
-
-@device_function
-def _least_bound(scores: Array, count: int, bias: Scalar, unit: float) -> tuple[Scalar, Scalar]:
-    """The least bound and its column, which travels in the float's lowest bits."""
-    key = np.int32(0x7FFFFFFF)
-    for column in range(count):
-        key = min(key, np.int32((float_bits(scores[column] + bias) & -TILE_COLUMNS) | column))
-    least = bits_float(np.int32(max(key, 0) & -TILE_COLUMNS))
-    bound = least * unit if least < np.float32(PADDING_BIAS / 2) else np.float32(np.inf)
-    return bound, key & (TILE_COLUMNS - 1)
+def _merge(rivals: _Rivals, ranking: Ranking, index: int, first: int) -> None:
+    """Take one row of a tile's ranking into its group's."""
+    old, new = rivals.least[index], ranking.least[index]
+    rivals.second[index] = min(rivals.second[index], ranking.second[index], max(old, new))
+    if new < old:
+        rivals.least[index], rivals.center[index] = new, first + ranking.columns[index]
+        ranking.cutoffs[index] = min(ranking.cutoffs[index], new)

@@ -4,6 +4,7 @@
 - `center_distance(team, row, centers, center)` is the squared distance at the input's precision.
 - `score_tile` fills a tile's scores from the rows' `panel` and the one that `stage_center` writes.
   A score plus the row's bias, times `unit`, is a lower bound on the squared distance.
+  `rank_centers` gives only the two least of those sums for each row.
 """
 
 from __future__ import annotations
@@ -24,12 +25,10 @@ from ..backend import (
     team_share,
     team_sum,
 )
+from ..backend.ranking import Ranking, rank_scores, rank_tile
 from ..backend.tile import SCORE_STRIDE, Panel, TileMemory, product_tile
 from ..distance.screen import Frame, pack_position
 from .lists import group_teams
-
-PADDING_BIAS = 2.0**120
-"""The score of a panel's positions past the last centre: finite, and above any real one."""
 
 
 class Centers(NamedTuple):
@@ -93,6 +92,21 @@ class DenseRows(NamedTuple):
     ) -> None:
         """Score the rows that `memory` lists against `count` centres from `first`."""
         product_tile(item, self.panel, n_rows, centers.panel, first, count, memory)
+
+    @device_function
+    def rank_centers(
+        self,
+        item: Item,
+        team: Team,
+        n_rows: int,
+        centers: Centers,
+        first: int,
+        count: int,
+        memory: TileMemory,
+        ranking: Ranking,
+    ) -> None:
+        """`score_tile`, reduced to each row's two least results."""
+        rank_tile(item, self.panel, n_rows, centers.panel, first, count, memory, ranking)
 
 
 class SparseRows(NamedTuple):
@@ -171,6 +185,22 @@ class SparseRows(NamedTuple):
                 columns = advance(panel.values, self.indices[entry] * panel.depth + first)
                 for column in team_share(team, 0, count):
                     scores[column] -= value * columns[column]
+
+    @device_function
+    def rank_centers(
+        self,
+        item: Item,
+        team: Team,
+        n_rows: int,
+        centers: Centers,
+        first: int,
+        count: int,
+        memory: TileMemory,
+        ranking: Ranking,
+    ) -> None:
+        """`score_tile`, reduced to each row's two least results."""
+        self.score_tile(item, team, n_rows, centers, first, count, memory)
+        rank_scores(item, self.panel.bias, n_rows, first, count, memory, ranking)
 
 
 Rows: TypeAlias = DenseRows | SparseRows

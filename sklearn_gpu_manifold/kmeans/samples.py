@@ -26,7 +26,7 @@ from ..backend import (
 from ..backend.tile import COLUMN_GRANULE, TILE_COLUMNS, Panel
 from ..distance.screen import choose_frame, pack_rows
 from ..matrices import Csr
-from .rows import PADDING_BIAS, Centers, DenseRows, Rows, SparseRows
+from .rows import Centers, DenseRows, Rows, SparseRows
 
 _VALUES_PER_THREAD = 2**17  # fewer do not pay for waking a thread
 _TYPICAL_SAMPLE = 31
@@ -106,7 +106,7 @@ def prepare(
 def make_centers(samples: Samples, values: Array, ranks: Array | None = None) -> Centers:
     """Centres with these dense `values`, which are not copied. `ranks` defaults to their order."""
     device, rows, size = samples.device, samples.rows, values.shape[0]
-    n_positions = _round_up(size, TILE_COLUMNS if device.is_wide else COLUMN_GRANULE)
+    n_positions = _round_up(size, COLUMN_GRANULE)
     if isinstance(rows, SparseRows):
         panel = _blank_panel(device, n_positions * rows.n_features, n_positions, n_positions)
         norms = device.empty(size, np.float64 if device.has_float64 else np.float32)
@@ -150,7 +150,7 @@ def unit_rows(device: Device, values: Array | Csr) -> tuple[Array | Csr, NDArray
 
 def _team_width(n_terms: int) -> int:
     """Narrow teams keep more rows in flight, and wide ones read a row in fewer steps."""
-    return 4 if n_terms <= 64 else 16 if n_terms <= 256 else 32
+    return 2 if n_terms <= 16 else 4 if n_terms <= 64 else 16 if n_terms <= 256 else 32
 
 
 def _round_up(value: int, multiple: int) -> int:
@@ -160,7 +160,7 @@ def _round_up(value: int, multiple: int) -> int:
 def _blank_panel(device: Device, n_words: int, n_positions: int, depth: int) -> Panel:
     values = device.empty(n_words, np.float32)  # aligned, which `zeros` does not promise
     values[:] = np.float32(0)
-    bias = device.full(n_positions, PADDING_BIAS, np.float32)
+    bias = device.zeros(n_positions, np.float32)
     return Panel(values, bias, device.zeros(n_positions, np.float32), depth)
 
 

@@ -208,7 +208,7 @@ def _walk(
     packet = _start_packet(space, advance(targets, start * space.n_axes), size, positions, memory)
     for i in range(size):
         positions[i] = start + i if in_tree else -1
-    node = np.int64(0)
+    node: Scalar = 0
     while node != _END:
         cell, links = advance(tree.cells, node * _FIELDS), advance(tree.links, node * _FIELDS)
         first, count, node = links[0], links[1], np.int64(links[3])

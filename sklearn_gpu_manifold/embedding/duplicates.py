@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from ..backend import (
     Array,
@@ -47,18 +45,23 @@ def representatives(
     if data is not None:
         left = np.concatenate([left, rows])
         right = np.concatenate([right, rows[_first_of_each(_fingerprints(device, data, suspects))]])
-    members, ends = np.unique(np.concatenate([left, right]), return_inverse=True)
-    links = sparse.coo_matrix(
-        (np.ones(len(left), bool), tuple(ends.reshape(2, -1))), shape=(len(members),) * 2
-    )
-    result = np.arange(n_rows)
-    result[members] = members[_first_of_each(connected_components(links, directed=False)[1])]
-    return result
+    return _least_connected(n_rows, left, right)
 
 
 def first_copies(device: Device, data: DeviceMatrix) -> NDArray[np.intp]:
     """For each row, the first row with the same values, as told by a 64-bit fingerprint."""
     return _first_of_each(_fingerprints(device, data, device.arange(data.shape[0])))
+
+
+def _least_connected(n_rows: int, left: NDArray[Any], right: NDArray[Any]) -> NDArray[np.intp]:
+    """For each row, the least row that the edges between `left` and `right` connect it to."""
+    roots, members = np.arange(n_rows), np.concatenate([left, right])
+    while (is_open := roots[left] != roots[right]).any():
+        left, right = roots[left[is_open]], roots[right[is_open]]
+        np.minimum.at(roots, np.maximum(left, right), np.minimum(left, right))
+        while ((above := roots[roots[members]]) != roots[members]).any():
+            roots[members] = above
+    return roots
 
 
 def _first_of_each(keys: NDArray[Any]) -> NDArray[np.intp]:

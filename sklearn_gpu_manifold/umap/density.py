@@ -51,11 +51,15 @@ def log_radii(device: Device, graph: Csr, neighbors: Neighbors) -> NDArray[np.fl
     return np.log(device.download(squares)) + np.float32(2 * math.log(unit))
 
 
-def embedded_log_radii(device: Device, places: Array, k: int) -> NDArray[np.float32]:
-    """The same measure of an embedding, over its own fuzzy graph."""
-    neighbors = NeighborSearch(device, upload_matrix(device, device.download(places))).of_fitted(k)
-    graph = fuzzy_graph(device, neighbors, memberships(device, neighbors).weights)
-    return log_radii(device, graph, neighbors)
+def embedded_log_radii(device: Device, places: NDArray[Any], k: int) -> NDArray[np.float32]:
+    """The same measure of an embedding, over the fuzzy graph of the rows that have a place."""
+    radii, is_placed = np.full(len(places), np.nan, np.float32), np.isfinite(places).all(axis=1)
+    if (n_placed := int(is_placed.sum())) > 1:
+        search = NeighborSearch(device, upload_matrix(device, places[is_placed]))
+        neighbors = search.of_fitted(min(k, n_placed))
+        graph = fuzzy_graph(device, neighbors, memberships(device, neighbors).weights)
+        radii[is_placed] = log_radii(device, graph, neighbors)
+    return radii
 
 
 class _Surroundings(NamedTuple):

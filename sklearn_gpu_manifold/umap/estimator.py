@@ -310,7 +310,6 @@ output_metric_kwds, tqdm_kwds
         neighbors = self._neighborhoods(device, data, seed, is_update)
         self._report("Building the fuzzy graph")
         graph = self._fuzzy_graph(device, neighbors, y, seed)
-        self.graph_ = download_csr(device, graph)
         if self.transform_mode == "graph":
             return
 
@@ -336,7 +335,7 @@ output_metric_kwds, tqdm_kwds
             self.embedding_list_ = earlier
         if self.output_dens:
             self.rad_orig_ = self._by_row(radii, copies)
-            radii = embedded_log_radii(device, layouts[-1], self._n_neighbors)
+            radii = embedded_log_radii(device, self._distinct(self.embedding_), self._n_neighbors)
             self.rad_emb_ = self._by_row(radii, copies)
 
     def _keep_rows(self, device: Device, data: DeviceMatrix) -> DeviceMatrix:
@@ -381,20 +380,24 @@ output_metric_kwds, tqdm_kwds
             metric = self.target_metric, self.target_metric_kwds
             target = Target(self._distinct(y), *metric, float(self.target_weight), k)
             graph = supervise(device, graph, target, seed)
-        if graph.n_rows > 1 and (n_alone := int((graph.indptr[1:] == graph.indptr[:-1]).sum())):
+        self.graph_ = download_csr(device, graph)
+        if n_alone := len(self._disconnected()):
             warnings.warn(
-                f"{n_alone} of {graph.n_rows} rows are disconnected from all others, and are "
-                f"embedded at NaN. The causes are disconnection_distance = {cutoff}, and "
-                "set_op_mix_ratio = 0.",
+                f"{n_alone} of {graph.n_rows} rows have no edge, and are embedded at NaN. Rows are "
+                f"disconnected by disconnection_distance = {cutoff}, or by set_op_mix_ratio = 0.",
                 stacklevel=4,
             )
         return graph
 
+    def _disconnected(self) -> NDArray[np.intp]:
+        """The vertices with no edge. The only vertex of a graph does not count."""
+        indptr = self.graph_.indptr
+        return np.flatnonzero((indptr[1:] == indptr[:-1]) & (len(indptr) > 2))
+
     def _by_row(self, values: NDArray[Any], copies: NDArray[Any] | None) -> NDArray[Any]:
         """A result over the graph's vertices, as one over the training rows."""
-        if len(values) > 1:
-            values[np.diff(self.graph_.indptr) == 0] = np.nan
-        values = values if copies is None else values[copies]
+        values[self._disconnected()] = np.nan
+        values = values if copies is None else values.take(copies, axis=0)
         return values if self._unique_inverse_ is None else values[self._unique_inverse_]
 
     def _distinct(self, by_row: Any) -> Any:

@@ -88,9 +88,10 @@ class _Layout:
     ) -> None:
         self.epoch = 0
         self._device, self._shape, self._targets = device, start.shape, targets
-        self._buffers = padded(device, start), padded(device, start)
+        places = padded(device, start)
+        self._buffers = places, places.copy()
         self._forces = _forces(optimizer)
-        n_points, width = self._buffers[0].shape
+        n_points, width = places.shape
         is_fit, seed = targets is None, optimizer.seed
         mean_squares = device.zeros(n_points, np.float32)  # infinity holds a point still
         self._descent = Descent(

@@ -70,7 +70,9 @@ def reconstruct_rows(
     device: Device, places: NDArray[np.float32], embedding: NDArray[Any], rows: HostMatrix, k: int
 ) -> NDArray[Any]:
     """For each place, the mean of the rows that are embedded nearest it, by their memberships."""
-    placed = np.flatnonzero(~np.isnan(embedding).any(axis=1))
+    placed = np.flatnonzero(np.isfinite(embedding).all(axis=1))
+    if placed.size == 0:
+        raise ValueError("No row of the embedding has a place: all were disconnected.")
     search = NeighborSearch(device, upload_matrix(device, embedding[placed].astype(np.float32)))
     neighbors = search.of_new(upload_matrix(device, places), min(k, len(placed)))
     weights = memberships(device, neighbors, are_fitted=False).weights

@@ -24,3 +24,12 @@ def test_groups_that_the_lists_leave_apart_are_joined(device):
     assert_array_equal(representatives(device, data, indices, zeros), [0, 1, 1, 1, 1, 5, 5])
     assert_array_equal(representatives(device, None, indices, zeros), [0, 1, 1, 3, 3, 5, 5])
     assert representatives(device, data, indices, device.upload(distances + 1)) is None
+
+
+def test_chains_of_zero_distances_are_one_group(device):
+    others = np.random.default_rng(0).permutation(2000)
+    indices = np.column_stack([np.arange(2000), others]).astype(np.int32)
+    links = sparse.coo_array((np.ones(2000), tuple(indices.T)))
+    labels = sparse.csgraph.connected_components(links, directed=False)[1]
+    found = representatives(device, None, device.upload(indices), device.zeros((2000, 2), "f"))
+    assert_array_equal(found, np.unique(labels, return_index=True)[1][labels])

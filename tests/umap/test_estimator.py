@@ -237,11 +237,21 @@ def test_disconnected_rows_are_nan_and_harm_no_other(make, digits):
     X = digits[0][:350].copy()
     X[0] += 1000
     X[-1] -= 1000
-    with pytest.warns(UserWarning, match="1 of 300 rows are disconnected"):
-        model = make(disconnection_distance=100).fit(X[:300])
+    with pytest.warns(UserWarning, match="1 of 300 rows have no edge"):
+        model = make(disconnection_distance=100, densmap=True, output_dens=True).fit(X[:300])
+    assert_array_equal(np.flatnonzero(np.isnan(model.rad_emb_ + model.rad_orig_)), [0])
     assert_array_equal(np.flatnonzero(np.isnan(model.embedding_).any(axis=1)), [0])
     assert_array_equal(np.flatnonzero(np.isnan(model.transform(X)).any(axis=1)), [0, 349])
     assert np.isfinite(model.inverse_transform(model.embedding_[1:5])).all()
+
+
+def test_a_graph_with_no_edge_still_answers(make, few):
+    with pytest.warns(UserWarning, match="300 of 300 rows have no edge"):
+        model = make(disconnection_distance=0, densmap=True, output_dens=True).fit(*few)
+    assert np.isnan(model.embedding_).all()
+    assert np.isnan(model.transform(few[0][:3])).all()
+    with pytest.raises(ValueError, match="disconnected"):
+        model.inverse_transform([[0, 0]])
 
 
 def test_what_umap_plot_reads(fitted, digits):

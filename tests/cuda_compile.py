@@ -16,6 +16,8 @@ from sklearn_gpu_manifold.backend.signature import Signature, walk
 
 CARDS = {"hopper": Target((9, 0), True), "turing": Target((7, 5), False)}
 WIDTHS = {"items": 1, "teams": 8, "groups": 32}
+# CUDA's own float32 sine and cosine reduce huge angles with one float64 product.
+ANGLE_REDUCTION = re.compile(r"cvt\.rn\.f64\.s64[^;]*;\s*mul\.f64[^;]*;\s*cvt\.rn\.f32\.f64")
 compiled = set()
 
 
@@ -29,7 +31,7 @@ def check(signature, card):
     ptx = ptx_of(signature, card).decode()
     leaves = walk(signature.arguments)
     if not any(leaf[0] == "pointer" and leaf[1] == "float64" for leaf in leaves):
-        doubles = re.findall(r".*\.f64.*", ptx)
+        doubles = re.findall(r".*\w\.f64.*", ANGLE_REDUCTION.sub("", ptx))
         assert not doubles, f"{signature.kernel.__name__} computes in float64: {doubles[:3]}"
     compiled.add(signature.kernel)
 

@@ -7,7 +7,7 @@ import copy
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -53,8 +53,8 @@ class Device(ABC):
     concurrency: int
     """About how many work-groups it takes to keep the device busy."""
 
-    _library: ClassVar[Any]
-    _array_type: ClassVar[type]
+    _library: Any
+    _array_type: type
     _placement: dict[str, Any]
     _programs: dict[Signature, Any]
 

@@ -7,7 +7,7 @@ import ctypes
 import functools
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
@@ -54,7 +54,7 @@ class CpuDevice(Device):
         one_layout=False,
     )
     _library = np
-    _array_type: ClassVar[type] = np.ndarray
+    _array_type = np.ndarray
 
     def __init__(self, n_jobs: int | None = None) -> None:
         self.concurrency = thread_count(n_jobs)

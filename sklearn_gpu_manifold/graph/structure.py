@@ -23,7 +23,6 @@ _LONGEST_RANKED_ROW = 256
 # Entries between a prefetch and its use: enough to hide a miss, few enough to stay in cache.
 _LOOKAHEAD = 16
 _MOST_SORTED_ENTRIES = 2**31 - 1
-_MOST_LANES_OF_A_CPU = 32
 
 
 def from_neighbors(device: Device, indices: Array, weights: Array, n_columns: int = 0) -> Csr:
@@ -33,14 +32,10 @@ def from_neighbors(device: Device, indices: Array, weights: Array, n_columns: in
     return Csr(indptr, indices.reshape(-1), weights.reshape(-1), n_rows, n_columns or n_rows)
 
 
-def has_few_strong_lanes(device: Device) -> bool:
-    """Whether a long sequential loop per core beats a sort, as it does on a CPU."""
-    return device.max_lanes <= _MOST_LANES_OF_A_CPU
-
-
 def transposed(device: Device, matrix: Csr) -> Csr:
     """The transpose, with sorted rows. Repeated entries and stored zeros are kept."""
-    if has_few_strong_lanes(device) or matrix.indices.size > _MOST_SORTED_ENTRIES:
+    # On a CPU, a long sequential loop for each core beats a sort.
+    if not device.is_wide or matrix.indices.size > _MOST_SORTED_ENTRIES:
         return _transposed_by_counting(device, matrix)
     return _transposed_by_sorting(device, matrix)
 

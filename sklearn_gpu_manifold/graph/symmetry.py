@@ -8,7 +8,7 @@ import numpy as np
 
 from ..backend import Array, Device, Scalar, Team, as_element, device_function, kernel
 from ..matrices import Csr
-from .structure import has_few_strong_lanes, sort_rows, transposed
+from .structure import sort_rows, transposed
 
 # On a GPU, rows are merged in pieces of about this many entries, so that neighbouring lanes share
 # cache lines. Shorter pieces spend their time on finding their ends.
@@ -52,7 +52,7 @@ def symmetrize(device: Device, graph: Csr, rule: Rule) -> Csr:
     rule = type(rule)(dtype.type(rule[0]))
     halves = sort_rows(device, graph), transposed(device, graph)
     n_pieces = 1
-    if not has_few_strong_lanes(device):
+    if device.is_wide:
         n_pieces += min(2 * graph.indices.size // (_PIECE_ENTRIES * max(size, 1)), _MOST_PIECES - 1)
     counts = device.empty(size * n_pieces, np.int32)
 

@@ -2,14 +2,13 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from sklearn_gpu_manifold.graph import structure
+from sklearn_gpu_manifold.backend import Device
 
 
 @pytest.fixture(params=["as a CPU", "as a GPU"])
 def either_route(request, monkeypatch):
     """Makes any device take the routes that suit each kind of hardware."""
-    most_lanes = 2**20 if request.param == "as a CPU" else 0
-    monkeypatch.setattr(structure, "_MOST_LANES_OF_A_CPU", most_lanes)
+    monkeypatch.setattr(Device, "is_wide", request.param == "as a GPU")
 
 
 @pytest.fixture

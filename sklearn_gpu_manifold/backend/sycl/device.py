@@ -65,6 +65,11 @@ class SyclDevice(Device):
         # A CPU runs a group's lanes in turn between barriers, so wide groups only add state.
         self.max_lanes = PORTABLE_TILE.lanes if device.is_cpu else 256
         self.concurrency = device.max_compute_units
+        # Teams run loops of unequal lengths, which a CPU should not vectorise across: it is slower.
+        self._packed = {
+            "items": _ITEMS_PER_GROUP,
+            "teams": 2 if device.is_cpu else _ITEMS_PER_GROUP,
+        }
         self._placement = {"sycl_queue": self._queue}
         self._programs = _PROGRAMS[self._queue.sycl_context, device]
 
@@ -107,6 +112,6 @@ class SyclDevice(Device):
             else:
                 arguments.append(value.get_array().usm_data)
                 offsets.append(ctypes.c_int64(value.get_array()._element_offset))
-        lanes = signature.width if signature.style == "groups" else _ITEMS_PER_GROUP
+        lanes = self._packed.get(signature.style, signature.width)
         groups = -(-count * signature.width // lanes)
         self._queue.submit(program.kernel, arguments + offsets, [groups * lanes], [lanes]).wait()

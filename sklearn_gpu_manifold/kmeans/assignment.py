@@ -52,7 +52,7 @@ _MOST_BLOCK_ROWS = 1024
 
 def nearest_centers(samples: Samples, centers: Centers) -> Array:
     """The int32 position of each row's nearest centre."""
-    bounds = make_bounds(samples, centers.size, group_size(samples, centers.size))
+    bounds = make_bounds(samples, centers.size, group_size(samples, centers.size, once=True))
     assign_once(samples, centers, bounds)
     return bounds.nearest
 
@@ -60,7 +60,7 @@ def nearest_centers(samples: Samples, centers: Centers) -> Array:
 def assign_once(
     samples: Samples, centers: Centers, bounds: Bounds, subset: Array | None = None
 ) -> None:
-    """Assign all rows, or a `subset`, that have no centre yet and one within their upper bound."""
+    """Assign all rows, or a `subset`, that have no centre yet. A centre must lie within `upper`."""
     bounds = bounds._replace(n_groups=-(-centers.size // bounds.group_size))
     queue = make_queue(samples, samples.n_rows if subset is None else subset.size)
     assign_rows(samples, centers, bounds, no_drift(samples, 1), queue, no_sums(samples), subset)

@@ -44,6 +44,7 @@ from .samples import Samples
 
 _MOST_CHUNK_ROWS = 1024  # more fill the tiles better, but take local memory
 _CHUNK_ROWS_PER_GROUP = 64  # a row needs one or two groups, so this many fill a tile or two
+_CACHED_VALUES = 2**17  # about half of a core's second-level cache
 _WORD = 32
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -61,10 +62,13 @@ def challenge_rows(samples: Samples, centers: Centers, bounds: Bounds, queue: Qu
     device, tile_rows = samples.device, samples.device.tile.rows
     # A CPU keeps a chunk's rows in its cache for all groups. A GPU keeps a group for all chunks.
     n_passes = bounds.n_groups if device.is_wide else 1
-    least = _MOST_CHUNK_ROWS // 2
     if device.is_wide:
         least = min(_CHUNK_ROWS_PER_GROUP * max(bounds.n_groups - 1, 1), _MOST_CHUNK_ROWS)
-    n_chunks = -(-queue.rows.size // max(samples.share(queue.rows.size, _MOST_CHUNK_ROWS), least))
+        most = max(samples.share(queue.rows.size, _MOST_CHUNK_ROWS), least)
+    else:
+        cached = min(_CACHED_VALUES // max(samples.rows.panel.depth, 1), _MOST_CHUNK_ROWS)
+        least = most = samples.share(queue.rows.size, max(cached, 2 * _WORD) // _WORD * _WORD)
+    n_chunks = -(-queue.rows.size // most)
     floats, integers = Local(np.float32, tile_rows), Local(np.int32, tile_rows)
     device.for_each_group(
         _challenge_chunk,
@@ -137,7 +141,7 @@ def _list_needy(
     start_list(item, count)
     lanes = local_range(item)
     for start in range(local_id(item), n_entries, _WORD * lanes):
-        word = 0
+        word: Scalar = 0
         for bit in range(min(_WORD, (n_entries - start + lanes - 1) // lanes)):
             word |= (np.int64(needs[start + bit * lanes]) >> group & 1) << bit
         while word != 0:

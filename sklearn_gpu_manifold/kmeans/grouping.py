@@ -21,13 +21,13 @@ _FEATURES_FOR_NARROW_TILES = 64
 _REFINEMENTS = 2
 
 
-def group_size(samples: Samples, n_clusters: int) -> int:
-    """How many centres share a lower bound."""
+def group_size(samples: Samples, n_clusters: int, once: bool = False) -> int:
+    """How many centres share a lower bound. With `once`, no later iteration will use it."""
     rows = samples.rows
     depth = rows.values.size // samples.n_rows
     n_groups = min(max(depth // _FEATURES_PER_GROUP, _FEWEST_GROUPS), MOST_GROUPS)
     is_narrow = depth >= _FEATURES_FOR_NARROW_TILES and isinstance(rows, DenseRows)
-    granule = COLUMN_GRANULE if is_narrow and not samples.device.is_wide else TILE_COLUMNS
+    granule = COLUMN_GRANULE if is_narrow and not (once or samples.device.is_wide) else TILE_COLUMNS
     return -(-n_clusters // (n_groups * granule)) * granule
 
 

@@ -92,19 +92,31 @@ def lloyd(
     It stops when no label changes, or the centres' squared moves add up to `tolerance` or less.
     With `spherical`, each new centre is scaled to length 1.
     """
+    centers, labels, n_iter = _iterate(samples, start, max_iter, tolerance, spherical, verbose)
+    total = inertia(samples, centers, labels)
+    is_used = samples.device.zeros(centers.size, np.int32)
+    samples.device.for_each(_name_label, labels.size, centers.ranks, labels, is_used)
+    values = _reordered(samples, centers.values, centers.ranks, inverse=True)
+    return Clustering(values, labels, total, n_iter, int(samples.device.download(is_used).sum()))
+
+
+def _iterate(
+    samples: Samples, start: Array, max_iter: int, tolerance: float, spherical: bool, verbose: bool
+) -> tuple[Centers, Array, int]:
+    """The final centres, each row's position among them, and the number of iterations."""
     device = samples.device
     state = _start(samples, start, max_iter)
     scratch = Local(samples.dtype, _JUDGE_LANES)
     judged = (state.queue, state.sums, state.drift, state.bounds.n_groups, state.shifts)
     limit = samples.dtype.type(min(tolerance, float(np.finfo(samples.dtype).max)))
 
-    def iterate(recorder: Device) -> None:
+    def launches(recorder: Device) -> None:
         recording = dataclasses.replace(samples, device=recorder)
         assign_rows(recording, state.centers, state.bounds, state.drift, state.queue, state.sums)
         recorder.for_each_group(_judge, 1, *judged, limit, scratch, lanes=_JUDGE_LANES)
         _update(recording, state, spherical)
 
-    step = device.record_launches(iterate)
+    step = device.record_launches(launches)
     is_deep = device.is_wide and not verbose
     status = _RUNNING
     while status != _FINISHED:
@@ -116,7 +128,7 @@ def lloyd(
         status, n_iter = int(counters[IS_HALTED]), int(counters[N_ITER])
         if verbose and status != _FINISHED:
             logger.info("Iteration %d is done.", n_iter)
-    return _finish(samples, state, n_iter)
+    return state.centers, state.bounds.nearest, n_iter
 
 
 def _start(samples: Samples, start: Array, max_iter: int) -> _State:
@@ -126,22 +138,13 @@ def _start(samples: Samples, start: Array, max_iter: int) -> _State:
     queue = make_queue(samples, samples.n_rows)
     queue.counters[LAST_ITER] = np.int64(min(max_iter, 2**62))
     return _State(
-        make_centers(samples, _reordered(samples, start, ranks, False), ranks),
+        make_centers(samples, _reordered(samples, start, ranks, inverse=False), ranks),
         make_bounds(samples, n_clusters, size),
         queue,
         make_sums(samples, n_clusters),
         no_drift(samples, n_clusters),
         device.zeros(n_clusters, samples.dtype),
     )
-
-
-def _finish(samples: Samples, state: _State, n_iter: int) -> Clustering:
-    centers, labels = state.centers, state.bounds.nearest
-    total = inertia(samples, centers, labels)
-    is_used = samples.device.zeros(centers.size, np.int32)
-    samples.device.for_each(_name_label, labels.size, centers.ranks, labels, is_used)
-    values = _reordered(samples, centers.values, centers.ranks, True)
-    return Clustering(values, labels, total, n_iter, int(samples.device.download(is_used).sum()))
 
 
 def _reordered(samples: Samples, values: Array, order: Array, inverse: bool) -> Array:
@@ -167,7 +170,10 @@ def _update_with_refill(samples: Samples, state: _State, spherical: bool) -> Non
     squared = device.download(squared_distances(samples, centers, nearest))
     squared = squared * (device.download(samples.weights.values) > 0)
     furthest = np.argpartition(squared, -len(empty))[::-1][: len(empty)]
-    furthest = furthest[squared[furthest] > 0]  # a row that lies on its centre has nothing to gain
+    # A row that lies on its centre has nothing to gain. Weighted means miss it by their rounding.
+    homes = device.download(centers.values)[device.download(nearest)[furthest]]
+    rounding = 2 * np.finfo(samples.dtype).eps * samples.weights.step
+    furthest = furthest[squared[furthest] > np.square(homes * rounding).sum(axis=1)]
     loans = device.upload(np.column_stack([furthest, empty[: len(furthest)]]))
     arguments = (samples.rows, samples.weights, state.sums, nearest, loans, len(furthest))
 

@@ -8,7 +8,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backend import Array, Team, advance, as_element, kernel, team_lane, team_share, team_sum
+from ..backend import (
+    Array,
+    Item,
+    Scalar,
+    Team,
+    advance,
+    as_element,
+    device_function,
+    group_id,
+    group_share,
+    kernel,
+    team_lane,
+    team_share,
+    team_sum,
+)
 from .rows import Centers, DenseRows, Rows
 from .samples import Samples, Weights
 
@@ -16,6 +30,9 @@ BLOCK_ROWS = 256
 """Rows that are summed in their own type, before the host goes on in float64."""
 
 _MOST_MOMENT_BLOCKS = 4096
+# These many rows' sums for these many centres stay in the nearest cache.
+_ROWS_ABREAST, _BLOCK_CENTERS = 16, 256
+_FEWEST_CENTERS_ABREAST = 32  # fewer leave a vector's lanes idle
 
 
 def squared_distances(samples: Samples, centers: Centers, nearest: Array) -> Array:
@@ -42,10 +59,16 @@ def block_sums(samples: Samples, values: Array, weights: Weights) -> NDArray[np.
 
 def all_distances(samples: Samples, centers: Centers, root: bool) -> Array:
     """The matrix of squared distances, or of their roots, from every row to every centre."""
-    distances = samples.device.empty((samples.n_rows, centers.size), samples.dtype)
-    n_teams = samples.n_rows * -(-centers.size // BLOCK_ROWS)
-    arguments = (samples.rows, samples.n_rows, centers, root, distances)
-    samples.device.for_each_team(_measure_block, n_teams, *arguments, width=samples.team)
+    device, rows, n_rows = samples.device, samples.rows, samples.n_rows
+    distances = device.empty((n_rows, centers.size), samples.dtype)
+    n_blocks = -(-centers.size // _BLOCK_CENTERS)
+    if isinstance(rows, DenseRows) and centers.size >= _FEWEST_CENTERS_ABREAST:
+        transposed = device.upload(device.download(centers.values).T)
+        arguments = (rows, n_rows, transposed, centers.size, n_blocks, root, distances)
+        device.for_each_group(_measure_abreast, -(-n_rows // _ROWS_ABREAST) * n_blocks, *arguments)
+    else:
+        one_by_one = (rows, n_rows, centers, root, distances)
+        device.for_each_team(_measure_block, n_rows * n_blocks, *one_by_one, width=samples.team)
     return distances
 
 
@@ -106,11 +129,69 @@ def _measure_block(
     distances: Array,
 ) -> None:
     """A team owns one row and one block of centres, and writes their distances."""
-    row, first = task % n_rows, task // n_rows * BLOCK_ROWS
-    for center in range(first, min(first + BLOCK_ROWS, centers.size)):
+    row, first = task % n_rows, task // n_rows * _BLOCK_CENTERS
+    for center in range(first, min(first + _BLOCK_CENTERS, centers.size)):
         distance = rows.center_distance(team, row, centers, center)
         if team_lane(team) == 0:
             distances[row * centers.size + center] = math.sqrt(distance) if root else distance
+
+
+@kernel
+def _measure_abreast(
+    item: Item,
+    rows: DenseRows,
+    n_rows: int,
+    transposed: Array,
+    n_centers: int,
+    n_blocks: int,
+    root: int,
+    distances: Array,
+) -> None:
+    """A group owns the distances of a few rows to a block of centres, and a lane some centres."""
+    start, first = (
+        group_id(item) // n_blocks * _ROWS_ABREAST,
+        group_id(item) % n_blocks * _BLOCK_CENTERS,
+    )
+    stop, count = min(start + _ROWS_ABREAST, n_rows), min(_BLOCK_CENTERS, n_centers - first)
+    n_features, zero = rows.n_features, as_element(distances, 0)
+    for feature in range(0, n_features, 8):
+        columns = advance(transposed, feature * n_centers + first)
+        for row in range(start, stop):
+            values = advance(rows.values, row * n_features + feature)
+            sums = advance(distances, row * n_centers + first)
+            if feature == 0:
+                for center in group_share(item, 0, count):
+                    sums[center] = zero
+            if feature + 8 <= n_features:
+                low, high = _four_values(values), _four_values(advance(values, 4))
+                for center in group_share(item, 0, count):
+                    total = _four_squares(low, advance(columns, center), n_centers)
+                    total += _four_squares(
+                        high, advance(columns, 4 * n_centers + center), n_centers
+                    )
+                    sums[center] += total
+            else:
+                for rest in range(n_features - feature):
+                    value = values[rest]
+                    for center in group_share(item, 0, count):
+                        difference = value - columns[rest * n_centers + center]
+                        sums[center] += difference * difference
+    for row in range(start, stop if root else start):
+        sums = advance(distances, row * n_centers + first)
+        for center in group_share(item, 0, count):
+            sums[center] = math.sqrt(sums[center])
+
+
+@device_function
+def _four_values(values: Array) -> tuple[Scalar, ...]:
+    return values[0], values[1], values[2], values[3]
+
+
+@device_function
+def _four_squares(values: tuple[Scalar, ...], column: Array, stride: int) -> Scalar:
+    a, b = values[0] - column[0], values[1] - column[stride]
+    c, d = values[2] - column[2 * stride], values[3] - column[3 * stride]
+    return a * a + b * b + c * c + d * d
 
 
 @kernel

@@ -65,7 +65,7 @@ def plus_plus_rows(samples: Samples, n_clusters: int, rng: np.random.RandomState
 
     n_trials = int(n_trials * _EXTRA_TRIALS)
     everything = _Pool(samples.device.arange(samples.n_rows), samples.weights)
-    bounds = make_bounds(samples, n_clusters, group_size(samples, n_clusters))
+    bounds = make_bounds(samples, n_clusters, group_size(samples, n_clusters, once=True))
     bounds.upper[:] = np.float32(1)
     chosen = list(draw(samples, _potentials(samples, bounds, everything), 1, rng)[1])
     bounds.upper[:] = np.float32(np.inf)

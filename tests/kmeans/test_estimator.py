@@ -90,7 +90,7 @@ def test_a_cluster_for_each_of_a_few_rows(device_name, n_rows):
 
 @FORMS
 def test_new_rows_do_not_depend_on_their_batch(device_name, X, form):
-    model = KMeans(20, random_state=0, device=device_name).fit(X.astype(np.float32))
+    model = KMeans(40, random_state=0, device=device_name).fit(X.astype(np.float32))
     new = (X[:12] + 9).astype(np.float32)
     new[3] = 1e15
     for method in (model.predict, model.transform):
@@ -100,6 +100,7 @@ def test_new_rows_do_not_depend_on_their_batch(device_name, X, form):
 @pytest.mark.parametrize("fitted", [np.float32, np.float64])
 @pytest.mark.parametrize("given", [np.float32, np.float64])
 def test_precisions_mix(device_name, X, fitted, given):
+    X = np.hstack([X, X[::-1], X[:, :5] / 4])
     model = KMeans(260, random_state=0, device=device_name).fit(X.astype(fitted))
     distances = model.transform(X.astype(given))
     assert distances.dtype == np.result_type(fitted, given)

@@ -10,6 +10,7 @@ from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_gpu_manifold import KMeans
+from sklearn_gpu_manifold.backend import Device
 from sklearn_gpu_manifold.kmeans import sums
 
 FORMS = pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
@@ -157,6 +158,15 @@ def test_equal_rows_are_one_cluster(device_name, form, value):
     assert_array_equal(model.cluster_centers_, X[:5])
 
 
+def test_weighted_copies_do_not_pass_empty_clusters_around(device_name):
+    rng = np.random.default_rng(0)
+    X = rng.random((4, 7), np.float32)[rng.integers(0, 4, 3000)]
+    model = KMeans(8, tol=0, random_state=0, device=device_name)
+    with pytest.warns(ConvergenceWarning, match="distinct clusters"):
+        model.fit(X, sample_weight=rng.random(3000))
+    assert model.n_iter_ < 5
+
+
 def test_half_the_rows_may_be_copies(device_name):
     X = blobs(4000, 40, np.float32)
     X[::2] = X[0]
@@ -166,11 +176,13 @@ def test_half_the_rows_may_be_copies(device_name):
 
 
 @FORMS
-def test_threads_and_shared_sums_change_no_bit(form, monkeypatch):
-    X = form(blobs(6000, 30, np.float32))
-    fits = [KMeans(40, random_state=0, device="cpu", n_jobs=n).fit(X) for n in (1, 2)]
+def test_threads_shared_sums_and_a_gpus_layout_change_no_bit(form, monkeypatch):
+    X = form(blobs(9000, 30, np.float32))
+    fits = [KMeans(140, random_state=0, device="cpu", n_jobs=n).fit(X) for n in (1, 2)]
     monkeypatch.setattr(sums, "_PRIVATE_ELEMENTS", -1)
-    fits.append(KMeans(40, random_state=0, device="cpu").fit(X))
+    fits.append(KMeans(140, random_state=0, device="cpu").fit(X))
+    monkeypatch.setattr(Device, "is_wide", True)
+    fits.append(KMeans(140, random_state=0, device="cpu").fit(X))
     for fit in fits[1:]:
         assert_array_equal(fit.cluster_centers_, fits[0].cluster_centers_)
         assert fit.inertia_ == fits[0].inertia_

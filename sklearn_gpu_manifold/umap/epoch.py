@@ -35,7 +35,7 @@ BLOCK = 64
 """Points in a work-group. They share their negative samples, which saves nearly all gathers."""
 
 PUSHES = 32
-"""Negative samples for each point in an epoch. Half as many lose 6% of the neighbours kept."""
+"""Negative samples for each point in an epoch. Fewer are quicker, and keep fewer neighbours."""
 
 MEMORY = np.float32(0.95)
 """The share of a point's mean squared force that lasts from one epoch to the next."""

@@ -35,7 +35,7 @@ from .parameters import (
 from .start import checked_start, starting_layout
 from .supervision import Target, checked_target, supervise
 
-_SETTLING_EPOCHS = 48  # for new rows. More gain nothing measurable.
+_SETTLING_EPOCHS = 48  # for new rows. Four times as many keep only 1% more neighbours.
 _OPTIONAL_ATTRIBUTES = "embedding_", "embedding_list_", "rad_orig_", "rad_emb_"
 
 _logger = logging.getLogger(__name__)

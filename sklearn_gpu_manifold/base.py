@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import logging
 import warnings
 from collections.abc import Callable, Iterator
 from numbers import Integral
@@ -16,11 +17,13 @@ from sklearn.utils import assert_all_finite, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._sklearn import Interval
-from .backend import Device, DeviceUnavailableError, is_sycl_object, select_device
+from .backend import Device, DeviceUnavailableError, is_sycl_object, select_device, thread_count
 from .matrices import DeviceMatrix, HostMatrix, check_csr_structure, upload_matrix
 
 FORMAT_VERSION = 1
 """The version of pickled state. Raise it, with a migration, when an estimator's state changes."""
+
+_logger = logging.getLogger(__name__)
 
 Cached = TypeVar("Cached")
 
@@ -51,21 +54,22 @@ class DeviceEstimator(BaseEstimator):
 
     @contextlib.contextmanager
     def _fitting(
-        self, X: Any, *, finite: bool = True, graph: bool = False, **checks: Any
+        self, X: Any, *, finite: bool = True, **checks: Any
     ) -> Iterator[tuple[Device, DeviceMatrix]]:
         """Check the parameters and `X`, and give the chosen device with `X` on it.
 
-        If the body raises or is interrupted, the estimator is left as it was. With `graph`, a
-        sparse `X` keeps the order of its entries. `checks` go to scikit-learn's `check_array`.
+        If the body raises or is interrupted, the estimator is left as it was. A sparse `X` keeps
+        its stored zeros. `checks` go to scikit-learn's `check_array`.
         """
         before = dict(self.__dict__)
         try:
             self._validate_params()
-            X = self._checked(X, graph, reset=True, **checks)
+            X = self._checked(X, reset=True, **checks)
             device = select_device(
                 self.device, self.n_jobs, size=X.size, needs_float64=X.dtype == np.float64
             )
             self.device_ = device.name
+            _logger.info("Fitting %s on %s.", type(self).__name__, device.name)
             self._device_cache: dict[Any, Any] = {}
             with device.activate():
                 yield device, self._uploaded(device, X, finite)
@@ -75,11 +79,11 @@ class DeviceEstimator(BaseEstimator):
 
     @contextlib.contextmanager
     def _applying(
-        self, X: Any, *, finite: bool = True, graph: bool = False, **checks: Any
+        self, X: Any, *, finite: bool = True, **checks: Any
     ) -> Iterator[tuple[Device, DeviceMatrix]]:
         """Check new rows against the fit, and give the fitted device with the rows on it."""
         with self._fitted_device() as device:
-            X = self._checked(X, graph, reset=False, **checks)
+            X = self._checked(X, reset=False, **checks)
             yield device, self._uploaded(device, X, finite)
 
     @contextlib.contextmanager
@@ -99,12 +103,12 @@ class DeviceEstimator(BaseEstimator):
 
     def _cached(self, name: str, build: Callable[[], Cached]) -> Cached:
         """Something on the fitted device, built on first use after a fit or a load."""
-        key = (name, self.device_)
+        key = (name, self.device_, thread_count(self.n_jobs))
         if key not in self._device_cache:
             self._device_cache[key] = build()
         return self._device_cache[key]
 
-    def _checked(self, X: Any, graph: bool, **checks: Any) -> HostMatrix:
+    def _checked(self, X: Any, **checks: Any) -> HostMatrix:
         if isinstance(X, np.ndarray) and not X.dtype.isnative:
             X = X.astype(X.dtype.newbyteorder("="))
         if sparse.issparse(X) and X.format in ("csr", "csc") and X.ndim == 2:
@@ -118,7 +122,7 @@ class DeviceEstimator(BaseEstimator):
                     f"X must be numeric, but these columns are not: {text}."
                 ) from error
             raise
-        if sparse.issparse(matrix) and not graph and not matrix.has_canonical_format:
+        if sparse.issparse(matrix) and not matrix.has_canonical_format:
             matrix = matrix.copy()
             matrix.sum_duplicates()
         return matrix

@@ -4,6 +4,7 @@ from .declarations import Array, Item, Local, Scalar, Static, Team, device_funct
 from .device import Device, DeviceUnavailableError
 from .functions import group_sum, random_below, random_bits, random_unit, scramble
 from .selection import DeviceStatus, available_devices, is_sycl_object, select_device
+from .threads import thread_count
 from .vocabulary import (
     ALONE,
     advance,
@@ -78,5 +79,6 @@ __all__ = [
     "team_min",
     "team_share",
     "team_sum",
+    "thread_count",
     "trailing_zeros",
 ]

@@ -15,6 +15,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from platformdirs import user_cache_path
 
 from .binding import device_methods, is_device_function, used_globals
@@ -55,7 +56,8 @@ def cached_binary(signature: Signature, target: str, build: Callable[[], bytes])
 def toolchain(backend: str, *distributions: str) -> str:
     """The part of a key that stands for a backend's compilers and its bindings."""
     here = Path(__file__).parent
-    files = [here / "binding.py", here / "intrinsics.py", *(here / backend).glob("compile*.py")]
+    files = [here / "binding.py", here / "intrinsics.py", here / "tile.py"]
+    files += [*(here / backend).glob("compile*.py"), *(here / backend).glob("limits.py")]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(files))).hexdigest()
     return " ".join([backend, digest, sys.implementation.cache_tag, *map(version, distributions)])
 
@@ -91,4 +93,6 @@ def _name(value: Any) -> str:
         return value.__name__
     if isinstance(value, types.FunctionType | type):
         return f"{value.__module__}.{value.__qualname__}"
-    return repr(value.tolist() if getattr(value, "ndim", 0) else value)
+    if isinstance(value, np.ndarray | np.generic):
+        return f"{value.dtype} {value.tolist()}"
+    return repr(value)

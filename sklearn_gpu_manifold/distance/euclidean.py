@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ..backend import Array, Scalar, as_element, device_function
+
+SAMPLED_ROWS = 31
+"""Enough rows for `median_row`."""
 
 # Within these powers of two, float32 holds the square of any difference that the input resolves,
 # and any sum of them.
 _SAFE_EXPONENTS = range(-16, 41)
+LARGEST_SAFE = 2.0 ** _SAFE_EXPONENTS[-1]
 
 
 @device_function
@@ -19,6 +27,14 @@ def squared_distance(left: Array, right: Array, n_features: int) -> Scalar:
         difference = left[feature] - right[feature]
         total += difference * difference
     return total
+
+
+def median_row(sample: NDArray[Any]) -> tuple[NDArray[Any], float]:
+    """The median of a few rows, and a typical row's distance from it. Outliers move neither."""
+    origin = np.sort(sample, axis=0)[len(sample) // 2]
+    reaches = np.abs(sample / 2 - origin / 2).max(axis=1, initial=0)
+    reaches = np.sort(reaches[reaches > 0])
+    return origin, 2 * float(reaches[(len(reaches) - 1) // 2]) if reaches.size else 0.0
 
 
 def safe_scale(magnitude: float) -> float:

@@ -20,6 +20,7 @@ class Measure(NamedTuple):
     """A reduced distance, as a fold of two numbers over the features. Both start at zero.
 
     A feature that is zero in both rows must change nothing, and the rows must be exchangeable.
+    Between rows that share no feature, the distance must not fall as either moves from zero.
     """
 
     power: Any  # Minkowski's p, in the rows' type

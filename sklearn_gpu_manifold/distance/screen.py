@@ -47,8 +47,8 @@ from ..backend.tile import (
     store_length,
     store_row_value,
 )
+from .euclidean import SAMPLED_ROWS, median_row
 
-_FRAME_SAMPLE = 31
 # A typical row's largest feature is scaled to about 2**6: far from half precision's underflow,
 # with a factor of 1,000 to spare above.
 _TYPICAL_EXPONENT = 6
@@ -78,12 +78,8 @@ class Screen(NamedTuple):
 
 def choose_frame(device: Device, values: Array) -> Frame:
     """A frame from the medians of a few rows, which an outlier cannot move."""
-    stride = -(-values.shape[0] // _FRAME_SAMPLE)
-    sample = device.download(values[::stride])
-    origin = np.sort(sample, axis=0)[len(sample) // 2]
-    reaches = np.abs(sample - origin).max(axis=1)
-    reaches = np.sort(reaches[reaches > 0])
-    typical = float(reaches[len(reaches) // 2]) if reaches.size else 1.0
+    stride = -(-values.shape[0] // SAMPLED_ROWS)
+    origin, typical = median_row(device.download(values[::stride]))
     scale = 2.0 ** min(max(_TYPICAL_EXPONENT - math.frexp(typical)[1], -50), 50)
     share = device.tile.rounding_share
     return Frame(device.upload(origin), scale, share, 2 * (1 - share) / scale**2)

@@ -11,12 +11,15 @@ from scipy.sparse import csr_matrix
 
 from ..backend import Array, Device, Scalar, device_function, kernel
 from ..matrices import DeviceMatrix
-from .euclidean import safe_scale
+from .euclidean import LARGEST_SAFE, SAMPLED_ROWS, median_row, safe_scale
 from .metrics import Metric
 from .transforms import transform_dense, transform_sparse
 
 # New rows may be this large, once scaled, before a float32 sum of squares could overflow.
 _LARGEST_NEW_VALUE = 2.0**54
+# Typical rows must differ by this much, once scaled, for their squares to keep every digit.
+_LEAST_SPREAD = {"float32": 2.0**-36, "float64": 2.0**-450}
+_LARGEST_ROOT_BITS = 80  # of features ** (1 / p), which multiplies a Minkowski distance
 
 
 class Conversion(NamedTuple):
@@ -68,13 +71,21 @@ class Space:
                 "The haversine metric needs 2 features, latitude and longitude in radians. "
                 f"Got {fitted.shape[1]}."
             )
+        if math.log2(fitted.shape[1]) / metric.power > _LARGEST_ROOT_BITS:
+            raise ValueError(
+                f"p={metric.power} is too small for {fitted.shape[1]} features: Minkowski "
+                "distances would overflow."
+            )
         self.device = device
         self.metric = metric
         self.dtype = fitted.dtype
         self.n_features = fitted.shape[1]
         self.measure = metric.measure(self.dtype.type(metric.power))
-        self._scale = min(safe_scale(fitted.magnitude), 2.0 ** (np.finfo(self.dtype).maxexp - 2))
-        self._scale = self._scale if metric.degree else 1.0
+        self._scale = safe_scale(fitted.magnitude) if metric.degree else 1.0
+        self.is_screenable = metric.is_euclidean
+        if metric.degree == 2:
+            self._fit_range(fitted)
+        self._scale = min(self._scale, 2.0 ** (np.finfo(self.dtype).maxexp - 2))
         self.conversion = plain_conversion(self.dtype)._replace(
             factor=self.dtype.type(metric.factor),
             root=metric.root,
@@ -97,6 +108,23 @@ class Space:
         if self.metric.transform:
             return transform_sparse(matrix, self.metric.transform)
         return matrix, np.zeros(data.shape[0], self.dtype)
+
+    def _fit_range(self, fitted: DeviceMatrix) -> None:
+        """Keep the squares of typical differences from vanishing beside a few huge values."""
+        sample = fitted.host[:: -(-fitted.shape[0] // SAMPLED_ROWS)]
+        if fitted.is_sparse:
+            sample = sample[:, np.unique(sample.indices)].toarray()
+        _, spread = median_row(sample)
+        if spread == 0 or spread * self._scale >= _LEAST_SPREAD["float32"]:
+            return
+        self._scale = LARGEST_SAFE * 2.0 ** -max(math.frexp(fitted.magnitude)[1], -900)
+        self.is_screenable = spread * self._scale >= _LEAST_SPREAD["float32"]  # bounds are float32
+        if spread * self._scale < _LEAST_SPREAD[self.dtype.name]:
+            raise ValueError(
+                f"X holds a value of {fitted.magnitude:.3g}, while typical rows differ by "
+                f"{spread:.3g}. {self.dtype} cannot hold both squared distances: remove such "
+                f"values{', or convert X to float64' if self.dtype == np.float32 else ''}."
+            )
 
     def _checked_and_scaled(self, values: Any, magnitude: float) -> Any:
         if self.metric.transform == "root unit" and float(values.min()) < 0:

@@ -97,7 +97,8 @@ def event_matvec(
     count = weight is not None
     chosen = select_device(device, size=A.nnz, needs_float64=dtype == np.float64 and not count)
     with chosen.activate():
-        matrix = upload_csr(chosen, _with_data(A, A.data.astype(dtype, copy=False)))
+        data = np.zeros(A.data.size, np.uint8) if count else A.data.astype(dtype, copy=False)
+        matrix = upload_csr(chosen, _with_data(A, data))
         if transpose:
             totals = _column_totals(chosen, matrix, count)
         else:

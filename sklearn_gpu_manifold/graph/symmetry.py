@@ -25,7 +25,8 @@ class FuzzyUnion(NamedTuple):
     def join_weights(self, larger: Scalar, smaller: Scalar) -> Scalar:
         """The weight of the undirected edge."""
         both = larger * smaller
-        return self.mix_ratio * (larger + (smaller - both)) + (both - self.mix_ratio * both)
+        weight = self.mix_ratio * (larger + (smaller - both)) + (both - self.mix_ratio * both)
+        return min(weight, np.float32(1)) if larger <= 1 else weight  # rounding can pass 1
 
 
 class ScaledSum(NamedTuple):

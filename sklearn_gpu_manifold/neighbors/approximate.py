@@ -54,12 +54,13 @@ class _Probe:
         drawn = np.random.default_rng(seed).choice(n_rows, min(_PROBE_ROWS, n_rows), replace=False)
         self.queries = index.place(upload_matrix(self._device, data.host[drawn]))
         self.rows = drawn[self._device.download(self.queries.order)]
-        self._kth = self._device.download(index.nearest(k, self.queries).distances)[:, -1:]
+        kth = self._device.download(index.nearest(k, self.queries).distances)[:, -1:]
+        self._kth = kth * (1 + 32 * np.finfo(kth.dtype).eps)  # another kernel sums in another order
 
     def recalls(self, distances: Array) -> NDArray[Any]:
-        """For each probed row, the share of its `k` nearest `distances` that are true ones."""
+        """For each probed row, the share of its true neighbours, itself apart, in `distances`."""
         found = (self._device.download(distances) <= self._kth).sum(axis=1)
-        return np.minimum(found, self._k) / self._k
+        return (np.minimum(found, self._k) - 1) / (self._k - 1)
 
     def least_recall(self, distances: Array) -> float:
         """A recall that all rows together very likely reach."""
@@ -97,6 +98,7 @@ def approximate_neighbors(
         )
         if recall >= RECALL and float(found.distances.max()) < np.inf:
             return Neighbors(*(a if length == k else a[:, :k].copy() for a in found)), cells.order
+    _logger.info("No approximate search reaches the recall, so searching exactly.")
     return index.nearest(k), index.order
 
 

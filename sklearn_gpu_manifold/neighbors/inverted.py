@@ -37,6 +37,7 @@ from .index import Index, offer_distance
 _QUERIES_PER_GROUP = 256  # in one launch, so that an interrupt is heard
 _SCRATCH_SHARE = 0.1  # of the free memory, at most
 _NO_LANE = 64
+_LONG_LIST, _MOST_MISSES = 256, 16  # looking for copies then adds little to a search
 
 
 class SparseQueries(NamedTuple):
@@ -121,6 +122,34 @@ def _from_zero(row: int, rows: SparseRows, zero: SparseRows, distances: Array) -
 
 
 @device_function
+def _offer_copies(
+    queries: SparseRows,
+    row: int,
+    rows: SparseRows,
+    lists: Csr,
+    stamps: Array,
+    farthest: Scalar,
+    consumer: Any,
+) -> None:
+    """If even the row's shortest list is long, it may be full of copies that end the search."""
+    start = length = 0
+    for entry in range(queries.matrix.indptr[row], queries.matrix.indptr[row + 1]):
+        feature = queries.matrix.indices[entry]
+        size = lists.indptr[feature + 1] - lists.indptr[feature]
+        if entry == queries.matrix.indptr[row] or size < length:
+            start, length = lists.indptr[feature], size
+    n_misses = 0
+    for place in range(start, start + length if length > _LONG_LIST else start):
+        column = lists.indices[place]
+        distance = queries.reduced_distance(row, rows, column)
+        stamps[column] = row
+        offer_distance(consumer, row, column, distance, farthest)
+        n_misses += distance > 0 or not consumer.wants(row, column, column + 1)
+        if n_misses > _MOST_MISSES or consumer.limit(row) <= 0:
+            return
+
+
+@device_function
 def _add_products(team: Team, queries: SparseRows, row: int, lists: Csr, products: Array) -> None:
     for entry in range(queries.matrix.indptr[row], queries.matrix.indptr[row + 1]):
         feature = queries.matrix.indices[entry]
@@ -163,12 +192,14 @@ def _offer_met(
         stop = lists.indptr[matrix.indices[entry] + 1]
         for base in range(lists.indptr[matrix.indices[entry]], stop, team):
             candidate, distance, place = -1, zero, base + team_lane(team)
-            if place < stop and scratch.stamps[lists.indices[place]] != row:
-                column = lists.indices[place]
-                bound = floor + fitted.floors[column] - np.float32(2) * scratch.products[column]
+            column, product = lists.indices[min(place, stop - 1)], zero
+            if place < stop:
+                product, scratch.products[column] = scratch.products[column], zero
+            if place < stop and scratch.stamps[column] != row:
+                bound = floor + fitted.floors[column] - np.float32(2) * product
                 if tilt != 0:
                     bound += tilt * fitted.rows.background[column]
-                scratch.stamps[column], scratch.products[column] = row, zero
+                scratch.stamps[column] = row
                 limit = consumer.limit(row)
                 if max(bound, zero) < limit and consumer.wants(row, column, column + 1):
                     distance = queries.rows.reduced_distance(row, fitted.rows, column)
@@ -210,9 +241,13 @@ def _search(
     number = group_id(item)
     while number < n_positions:
         row = positions[number]
-        _add_products(team, queries.rows, row, lists, own.products)
-        _offer_met(team, queries, row, fitted, lists, own, farthest, consumer)
         if team_lane(team) == 0:
-            _offer_unmet(queries.rows, row, fitted.rows, own.stamps, farthest, consumer)
+            _offer_copies(queries.rows, row, fitted.rows, lists, own.stamps, farthest, consumer)
+        team_barrier(team)
+        if team_min(team, np.int32(consumer.limit(row) > 0)):  # the lanes must agree
+            _add_products(team, queries.rows, row, lists, own.products)
+            _offer_met(team, queries, row, fitted, lists, own, farthest, consumer)
+            if team_lane(team) == 0:
+                _offer_unmet(queries.rows, row, fitted.rows, own.stamps, farthest, consumer)
         team_barrier(team)
         number += scratch.n_groups

@@ -56,7 +56,8 @@ class PairwiseIndex(_GivenIndex):
         self._metric, self._parameters = metric, dict(parameters)
         # These come from the fitted rows, or each chunk of queries would get a metric of its own.
         if metric == "seuclidean" and "V" not in parameters:
-            self._parameters["V"] = np.var(data.host, axis=0, ddof=1)
+            variances = np.var(data.host, axis=0, ddof=1)
+            self._parameters["V"] = np.where(variances > 0, variances, 1)  # 0 would give NaN
         if metric == "mahalanobis" and "VI" not in parameters:
             covariance = self._parameters.pop("V", None)
             covariance = np.cov(data.host.T) if covariance is None else covariance

@@ -11,7 +11,7 @@ from .._sklearn import PAIRWISE_METRICS, StrOptions
 from ..backend import Array, Device, Team, advance, kernel, team_share
 from ..distance.metrics import METRICS, device_metric
 from ..distance.space import Conversion, Space, plain_conversion
-from ..matrices import DeviceMatrix
+from ..matrices import DeviceMatrix, upload_matrix
 from .approximate import approximate_neighbors
 from .cells import CellIndex
 from .direct import DirectIndex
@@ -29,11 +29,12 @@ SEARCH_CONSTRAINT = [StrOptions({"auto", "exact", "approximate"})]
 # "auto" is exact up to this many rows² x features: about half a second if nothing is pruned.
 # The keys say whether the device is a GPU, and whether the product tile screens the metric.
 _AFFORDABLE_TERMS = {
-    (False, True): 5e10,
-    (False, False): 2e10,
+    (False, True): 2e10,
+    (False, False): 1e10,
     (True, True): 3e13,
     (True, False): 1e12,
 }
+_DENSIFIED_VALUES = 2**22  # sparse queries of a dense index are made dense this many at a time
 _ROWS_PER_NEIGHBOR = 20  # with fewer, an approximate search would read most rows anyway
 
 _logger = logging.getLogger(__name__)
@@ -89,14 +90,29 @@ class NeighborSearch:
             if data.is_sparse:
                 return self._from_graph(data, k, own=False)
         index = self._index or MatrixIndex(self._device, self._data)
+        step = max(_DENSIFIED_VALUES // data.shape[1], 1)
+        if data.is_sparse and not self._data.is_sparse and data.shape[0] > step:
+            return self._of_new_in_parts(data, k, step)
         queries = index.place(data)
         found = index.nearest(k, queries)
         return self._in_rows(found, queries.order, index.order, index.conversion, False)
 
+    def _of_new_in_parts(self, data: DeviceMatrix, k: int, step: int) -> Neighbors:
+        shape = (data.shape[0], k)
+        found = Neighbors(
+            self._device.empty(shape, np.int32), self._device.empty(shape, self._data.dtype)
+        )
+        for start in range(0, data.shape[0], step):
+            part = slice(start, start + step)
+            found.indices[part], found.distances[part] = self.of_new(
+                upload_matrix(self._device, data.host[part]), k
+            )
+        return found
+
     def _approximates(self, index: Index[Any], k: int) -> bool:
         n_rows, n_features = self._data.shape
         is_small = not is_partitioned(self._device, n_rows) or n_rows < _ROWS_PER_NEIGHBOR * k
-        if self._search == "exact" or is_small:
+        if self._search == "exact" or is_small or k == 1 or self._data.is_sparse:
             return False
         is_wide, is_screened = self._device.is_wide, isinstance(index, CellIndex)
         affordable = _AFFORDABLE_TERMS[is_wide, is_screened]
@@ -137,7 +153,7 @@ def build_index(
     values = space.dense(data)
     if has_few_features and on_device.is_norm:
         return TreeIndex(space, values)
-    return CellIndex(space, values) if on_device.is_euclidean else DirectIndex(space, values)
+    return CellIndex(space, values) if space.is_screenable else DirectIndex(space, values)
 
 
 @kernel

@@ -123,7 +123,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, D
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Index the rows of `X`. As in scikit-learn, `X` is not copied, so do not change it."""
-        with self._fitting(X, graph=self.metric == "precomputed") as (device, data):
+        with self._fitting(X) as (device, data):
             self.effective_metric_, self.effective_metric_params_ = self._effective_metric()
             self.n_samples_fit_ = self._n_features_out = data.shape[0]
             self._rows = data.host
@@ -176,7 +176,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, D
                 "search", lambda: self._new_search(device, upload_matrix(device, self._rows))
             )
             if X is not None:
-                X = self._checked(X, self.effective_metric_ == "precomputed", reset=False)
+                X = self._checked(X, reset=False)
             if X is None or _are_equal(X, self._rows):
                 found = search.of_fitted(int(k) + (X is None))
             else:

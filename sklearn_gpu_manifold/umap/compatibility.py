@@ -35,7 +35,7 @@ class UmapLearnAttributes:
         return self._own_neighbors()[1]
 
     def _query(self: Any, X: Any, k: int = 10) -> tuple[NDArray[Any], ...]:
-        with self._applying(X, graph=self._is_precomputed) as (device, data):
+        with self._applying(X) as (device, data):
             return tuple(map(device.download, self._search(device).of_new(data, k)))
 
     def _own_neighbors(self: Any) -> tuple[NDArray[Any], ...]:

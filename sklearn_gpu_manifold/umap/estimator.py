@@ -115,7 +115,7 @@ class UMAP(UmapLearnAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixi
     precomputed_knn : tuple, default=(None, None, None)
         The indices and distances of each row's neighbours, with `n_neighbors` columns or more.
         A third element is ignored.
-    neighbor_search : {"auto", "exact", "approximate"}, default="auto"
+    search : {"auto", "exact", "approximate"}, default="auto"
         How a fit finds neighbours. `transform` is always exact.
     device : str, dpctl device or dpctl queue, default="auto"
         Where to run. See :func:`available_devices`.
@@ -194,7 +194,7 @@ output_metric_kwds, tqdm_kwds
         disconnection_distance: float | None = None,
         precomputed_knn: Any = (None, None, None),
         *,
-        neighbor_search: str = "auto",
+        search: str = "auto",
         device: Any = "auto",
     ) -> None:
         self.n_neighbors = n_neighbors
@@ -236,12 +236,12 @@ output_metric_kwds, tqdm_kwds
         self.output_dens = output_dens
         self.disconnection_distance = disconnection_distance
         self.precomputed_knn = precomputed_knn
-        self.neighbor_search = neighbor_search
+        self.search = search
         self.device = device
 
     def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
         """Embed the rows of `X`. With `y`, keep rows with different targets apart."""
-        with self._fitting(X, graph=self._is_precomputed) as (device, data):
+        with self._fitting(X) as (device, data):
             self._fit(device, data, y, checked_start(self.init, data.shape[0], self.n_components))
         return self
 
@@ -255,7 +255,7 @@ output_metric_kwds, tqdm_kwds
 
     def transform(self, X: ArrayLike) -> Any:
         """Place new rows in the fitted embedding. A row's place does not depend on its batch."""
-        with self._applying(X, graph=self._is_precomputed) as (device, data):
+        with self._applying(X) as (device, data):
             if self.transform_mode == "graph":
                 return link_rows(device, *self._new_neighborhoods(device, data), self.graph_)
             return device.download(self._place(device, data))
@@ -365,9 +365,7 @@ output_metric_kwds, tqdm_kwds
             raise ValueError("precomputed_knn cannot be used with unique=True.")
         if given := given_neighbors(lists, n_rows, self._n_neighbors):
             return Neighbors(device.upload(given[0]), device.upload(given[1].astype(data.dtype)))
-        search = NeighborSearch(
-            device, data, self.metric, self.metric_kwds, self.neighbor_search, seed
-        )
+        search = NeighborSearch(device, data, self.metric, self.metric_kwds, self.search, seed)
         return search.of_fitted(self._n_neighbors)
 
     def _fuzzy_graph(self, device: Device, neighbors: Neighbors, y: Any, seed: int) -> Csr:
@@ -423,10 +421,12 @@ output_metric_kwds, tqdm_kwds
 
     def _place(self, device: Device, data: DeviceMatrix) -> Array:
         embedding = self._fitted_embedding()
-        uploaded, fitted = self._cached("places", lambda: (None, None))
-        if uploaded is not embedding:  # users assign to embedding_, to rotate or refine it
-            fitted = upload_places(device, self._distinct(embedding))
-            self._device_cache["places", self.device_] = embedding, fitted
+        held: dict[str, Any] = self._cached("places", dict)
+        if held.get("embedding") is not embedding:  # users assign to it, to rotate or refine it
+            held.update(
+                places=upload_places(device, self._distinct(embedding)), embedding=embedding
+            )
+        fitted = held["places"]
         optimizer = self._optimizer(_SETTLING_EPOCHS, self._transform_key, is_refining=True)
         return place_rows(device, *self._new_neighborhoods(device, data), fitted, optimizer)
 

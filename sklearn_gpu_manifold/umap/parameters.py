@@ -49,7 +49,7 @@ CONSTRAINTS: dict[str, Any] = {
     "verbose": ["verbose"],
     "disconnection_distance": [None, Interval(Real, 0, math.inf, closed="both")],
     "precomputed_knn": [None, tuple, list],
-    "neighbor_search": SEARCH_CONSTRAINT,
+    "search": SEARCH_CONSTRAINT,
     **dict.fromkeys(("set_op_mix_ratio", "target_weight", "dens_frac"), (_SHARE,)),
     **dict.fromkeys(("dens_lambda", "dens_var_shift"), (_FROM_ZERO,)),
     **dict.fromkeys(

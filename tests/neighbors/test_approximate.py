@@ -48,8 +48,9 @@ def test_recall(device, kind, metric, k, caplog):
     with caplog.at_level(logging.INFO, "sklearn_gpu_manifold.neighbors"):
         indices, distances = search(device, X, k, None, metric, "approximate")
     assert "Approximate" in caplog.text
+    assert "exactly" not in caplog.text
     truth = true_distances(X, X, metric)
-    assert recall(indices, truth) >= 0.98
+    assert recall(indices, truth) >= 0.98 + 0.02 / k  # the row itself does not count
     assert_array_equal(indices[:, 0], np.arange(len(X)))
     assert (np.diff(np.sort(indices, axis=1)) > 0).all()
     assert (np.diff(distances) >= 0).all()

@@ -176,3 +176,33 @@ def test_new_rows_too_large_to_measure_are_refused(device):
     X = blobs(50, 2)
     with pytest.raises(ValueError, match="too far beyond"):
         search(device, X, 3, X * np.float32(1e30))
+
+
+@pytest.mark.parametrize("n_features", [2, 20])
+def test_a_fill_value_beside_ordinary_rows(device, n_features):
+    X = blobs(2500, n_features, np.float64)
+    X[-1, 0] = 9.97e36
+    assert_exact(device, X, 5)
+    with pytest.raises(ValueError, match="convert X to float64"):
+        search(device, X.astype(np.float32), 5)
+    X[:-1] *= 1e-18
+    X[-1] = 1
+    assert_exact(device, X.astype(np.float32), 5)
+
+
+def test_a_power_that_would_overflow_is_refused(device):
+    with pytest.raises(ValueError, match="too small"):
+        search(device, blobs(50, 9), 3, None, "minkowski", p=0.02)
+
+
+@pytest.mark.parametrize("k", [5, 450])
+def test_many_sparse_copies_and_empty_rows(device, k):
+    X = sparse.random(1200, 50, 0.1, dtype=np.float32, random_state=0).toarray()
+    X[::3], X[1::3] = 0, X[2]
+    assert_exact(device, sparse.csr_matrix(X), k, None, "cosine")
+
+
+def test_sparse_queries_of_a_dense_index_go_in_parts(device, monkeypatch):
+    monkeypatch.setattr("sklearn_gpu_manifold.neighbors.search._DENSIFIED_VALUES", 150)
+    X = blobs(200, 20)
+    assert_exact(device, X[:150], 5, sparse.csr_matrix(X[150:]))

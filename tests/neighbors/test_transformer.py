@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn import neighbors
 from sklearn.cluster import DBSCAN
 from sklearn.datasets import make_blobs
@@ -80,3 +81,11 @@ def test_its_graph_feeds_the_embedders(embedder):
 def test_its_graph_feeds_scikit_learn():
     pipeline = make_pipeline(KNeighborsTransformer(n_neighbors=80), DBSCAN(4, metric="precomputed"))
     assert_array_equal(pipeline.fit_predict(X), DBSCAN(4).fit_predict(X))
+
+
+def test_repeated_entries_of_a_graph_are_summed():
+    columns = [1, 1, 2, 0, 0, 2, 3, 3, 0, 2, 2, 0]
+    graph = sparse.csr_matrix((np.tile([1.0, 1, 3], 4), columns, np.arange(5) * 3))
+    distances, indices = KNeighborsTransformer(metric="precomputed").fit(graph).kneighbors(None, 2)
+    assert_array_equal(indices, [[1, 2], [0, 2], [3, 0], [2, 0]])
+    assert_array_equal(distances, [[2, 3]] * 4)

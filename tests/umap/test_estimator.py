@@ -37,7 +37,7 @@ def test_parameters_are_umap_learns():
     theirs = inspect.signature(pytest.importorskip("umap").UMAP).parameters
     names = list(theirs)[: list(theirs).index("precomputed_knn") + 1]
     ours = inspect.signature(UMAP).parameters
-    assert list(ours) == [*names, "neighbor_search", "device"]
+    assert list(ours) == [*names, "search", "device"]
     assert {n for n in names if ours[n].default != theirs[n].default} <= {"init", "n_jobs"}
 
 

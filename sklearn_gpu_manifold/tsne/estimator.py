@@ -27,6 +27,7 @@ from .start import checked_points, starting_points
 from .step import Rates
 
 _LEAST_AUTO_RATE = 50.0
+_LARGEST_FACTOR = 1e20  # keeps rates and gradients within float32
 _logger = logging.getLogger(__name__)
 
 
@@ -78,7 +79,7 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DeviceEstimator):
         The similarity of two points is `(1 + d**2 / dof) ** -dof`, as in openTSNE: values under 1
         give heavier tails, which split clusters more finely. None is scikit-learn's similarity,
         which in 1 and 2 dimensions equals `dof=1`.
-    neighbor_search : {"auto", "exact", "approximate"}, default="auto"
+    search : {"auto", "exact", "approximate"}, default="auto"
         How a fit finds neighbours. `transform` is always exact.
     device : str, dpctl device or dpctl queue, default="auto"
         Where to run. See :func:`available_devices`.
@@ -113,8 +114,8 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DeviceEstimator):
     _parameter_constraints: dict[str, Any] = DeviceEstimator._parameter_constraints | {
         "n_components": [Interval(Integral, 1, None, closed="left")],
         "perplexity": [Interval(Real, 0, None, closed="neither")],
-        "early_exaggeration": [Interval(Real, 1, None, closed="left")],
-        "learning_rate": [StrOptions({"auto"}), Interval(Real, 0, None, closed="neither")],
+        "early_exaggeration": [Interval(Real, 1, _LARGEST_FACTOR, closed="both")],
+        "learning_rate": [StrOptions({"auto"}), Interval(Real, 0, _LARGEST_FACTOR, closed="right")],
         "max_iter": [Interval(Integral, 250, None, closed="left")],
         "n_iter_without_progress": [Interval(Integral, -1, None, closed="left")],
         "min_grad_norm": [Interval(Real, 0, None, closed="left")],
@@ -125,9 +126,9 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DeviceEstimator):
         "random_state": ["random_state"],
         "method": [StrOptions({"auto", "fft", "barnes_hut", "exact"})],
         "angle": [Interval(Real, 0, 1, closed="both")],
-        "exaggeration": [Interval(Real, 0, None, closed="neither")],
+        "exaggeration": [Interval(Real, 1 / _LARGEST_FACTOR, _LARGEST_FACTOR, closed="both")],
         "dof": [Interval(Real, 0.01, 1000, closed="both"), None],
-        "neighbor_search": SEARCH_CONSTRAINT,
+        "search": SEARCH_CONSTRAINT,
     }
 
     # Under scikit-learn's names, because users set them.
@@ -154,7 +155,7 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DeviceEstimator):
         n_jobs: int | None = None,
         exaggeration: float = 1.0,
         dof: float | None = None,
-        neighbor_search: str = "auto",
+        search: str = "auto",
         device: Any = "auto",
     ) -> None:
         self.n_components = n_components
@@ -174,12 +175,12 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DeviceEstimator):
         self.n_jobs = n_jobs
         self.exaggeration = exaggeration
         self.dof = dof
-        self.neighbor_search = neighbor_search
+        self.search = search
         self.device = device
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Embed the rows of `X`. `y` is ignored."""
-        with self._fitting(X, graph=self._is_precomputed, ensure_min_samples=2) as (device, data):
+        with self._fitting(X, ensure_min_samples=2) as (device, data):
             self._check_against(data)
             self.embedding_ = self._embed(device, data)
             self._training_rows = data.host
@@ -197,10 +198,10 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DeviceEstimator):
         A row's place does not depend on its batch, and a training row gets its own place back.
         With `metric="precomputed"`, `X` holds the distances to the training rows.
         """
-        with self._applying(X, graph=self._is_precomputed) as (device, data):
+        with self._applying(X) as (device, data):
             search = self._cached("search", lambda: self._search_of_training_rows(device))
             count = neighbor_count(self.perplexity, len(self.embedding_) - 1)
-            neighbors = search.of_new(data, count)
+            neighbors = self._checked_neighbors(search.of_new(data, count))
             return place_rows(device, self._landscape(device), neighbors, self.perplexity)
 
     def _embed(self, device: Device, data: DeviceMatrix) -> NDArray[np.float32]:
@@ -244,12 +245,19 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DeviceEstimator):
 
     def _neighbors(self, device: Device, data: DeviceMatrix, seed: int) -> Neighbors:
         """Each row itself, and then the rows that it has affinities to."""
-        count, kind = neighbor_count(self.perplexity, data.shape[0] - 1), self.neighbor_search
+        count, kind = neighbor_count(self.perplexity, data.shape[0] - 1), self.search
         if self.method == "exact":
             count, kind = data.shape[0] - 1, "exact"
         _logger.log(self._log_level, "Finding %d neighbours a row on %s.", count, device.name)
         search = NeighborSearch(device, data, self.metric, self.metric_params, kind, seed)
-        neighbors = search.of_fitted(count + 1)
+        return self._checked_neighbors(search.of_fitted(count + 1))
+
+    def _checked_neighbors(self, neighbors: Neighbors) -> Neighbors:
+        if not np.isfinite(float(neighbors.distances[:, -1].max())):
+            raise ValueError(
+                "Some distances to nearest neighbours are NaN, or too large for "
+                f"{neighbors.distances.dtype}. Check the metric, or scale X down."
+            )
         if callable(self.metric) and not float(neighbors.distances.min()) >= 0:
             raise ValueError("All distances should be positive or zero: check the metric given.")
         return neighbors
@@ -293,14 +301,14 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DeviceEstimator):
         return NeighborSearch(device, rows, self.metric, self.metric_params)
 
     def _landscape(self, device: Device) -> Landscape:
-        """The embedding on the device. Users may assign to `embedding_`, to rotate or scale it."""
+        """The embedding on the device. Users may change `embedding_`, to rotate or scale it."""
         kept = self._cached("landscape", dict[str, Any])
-        if kept.get("embedding") is not self.embedding_:
+        if not np.array_equal(kept.get("points", ()), self.embedding_):
             shape = self._training_rows.shape[0], self._n_features_out
             points = checked_points(self.embedding_, "embedding_", shape)
             space = Space.of(points.shape[1], self.dof)
             landscape = Landscape.of(device, space, points, self.method, self.angle)
-            kept.update(embedding=self.embedding_, landscape=landscape)
+            kept.update(points=np.array(self.embedding_), landscape=landscape)
         return kept["landscape"]
 
     @property

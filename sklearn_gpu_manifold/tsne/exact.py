@@ -21,7 +21,7 @@ from ..backend import (
     kernel,
     private_array,
 )
-from .pairs import AXES_AT_ONCE, ZERO, Repulsion, Space, is_gpu, three_gaps
+from .pairs import AXES_AT_ONCE, ZERO, Repulsion, Space, three_gaps
 
 _TILE_VALUES = 4096  # 16 KiB of local memory for the sources, and at most as much for the sums
 _CHUNK = 64  # sources whose pushes a lane keeps, past three dimensions
@@ -54,7 +54,7 @@ class AllPairs:
 
     def __init__(self, device: Device, space: Space) -> None:
         self._device, self._space = device, space
-        n_targets, n_stripes = _GPU_SHAPE if is_gpu(device) else _CPU_SHAPE
+        n_targets, n_stripes = _GPU_SHAPE if device.is_wide else _CPU_SHAPE
         n_sources = max(_TILE_VALUES // space.n_axes, 1)
         while n_targets * n_stripes * (space.n_axes + 1) > _TILE_VALUES and n_targets > 1:
             n_targets, n_stripes = (

@@ -29,7 +29,7 @@ from ..backend import (
     group_share,
     kernel,
 )
-from .pairs import ONE, ZERO, Repulsion, Space, coordinates, is_gpu
+from .pairs import ONE, ZERO, Repulsion, Space, coordinates
 
 SUPPORT = 4
 """The nodes along each axis that a point touches."""
@@ -100,7 +100,7 @@ class Grid:
         self._charges = device.zeros(shape, np.int32 if small else np.int64)
         self._n_spreaders = -(-n_points // _BLOCK) if self._is_shared else n_copies
         n_parts = min(device.concurrency, -(-self._charges.size // _NODES_PER_PART))
-        self._n_collectors = layout.rows if is_gpu(device) else n_parts
+        self._n_collectors = layout.rows if device.is_wide else n_parts
 
     def repel(self, points: Array, out: Repulsion) -> None:
         """Write the repulsion of the points on one another."""

@@ -25,6 +25,8 @@ _MOST_UNSORTED_POINTS = 30_000
 # The points are renumbered at the first chance after each of these iterations: once clusters have
 # formed, and once they have unfolded. Each time costs about five iterations.
 _RENUMBERINGS = (20, 320)
+# Points are not centred if their mean starts this many typical deviations from their median.
+_MOST_LOPSIDED = 100
 
 _logger = logging.getLogger(__name__)
 
@@ -102,6 +104,7 @@ class _Descent:
         self._affinities = affinities
         points = device.upload(start.astype(np.float32))
         self._buffers = [points, points.copy()]
+        self._centering = 0.0 if _has_far_outliers(start) else 1 / len(start)
         self._rows = np.arange(len(start))  # the row at each position
         is_sorted = len(start) > _MOST_UNSORTED_POINTS and space.n_axes <= MOST_TREE_AXES
         self._renumberings = list(_RENUMBERINGS) if is_sorted else []
@@ -161,7 +164,7 @@ class _Descent:
         a, b = self._buffers
         settings = self._device, self._space, self._rates, self._motion
         # The steps hold no reference to `self`: a cycle would keep device memory until collected.
-        state = *settings, method, self._affinities, self._repulsion, self._sum
+        state = *settings, method, self._affinities, self._repulsion, self._sum, self._centering
         steps: list[Any] = [functools.partial(_iterate, *state, *pair) for pair in [(a, b), (b, a)]]
         return list(map(self._device.record, steps)) if method.can_record else steps
 
@@ -175,6 +178,14 @@ class _Descent:
         return attraction, math.log(max(total, 1e-300)), math.sqrt(sums.matrix.sum())
 
 
+def _has_far_outliers(start: NDArray[Any]) -> bool:
+    """Whether centring would move most points to where float32 cannot tell them apart."""
+    if max(start.max(), -start.min()) <= 1:  # spares the usual starts a median
+        return False
+    offsets = start - np.median(start, axis=0)
+    return bool(np.abs(offsets.mean(axis=0)).max() > _MOST_LOPSIDED * np.median(np.abs(offsets)))
+
+
 def _iterate(
     device: Device,
     space: Space,
@@ -184,12 +195,11 @@ def _iterate(
     affinities: Csr,
     repulsion: Repulsion,
     add_up: Summation,
+    centering: float,
     points: Array,
     out: Array,
 ) -> None:
     method.repel(points, repulsion)
     totals = add_up(points, repulsion.similarities)
-    field = Field(
-        affinities, points, repulsion.forces, totals.vector, 0, totals.matrix, 1 / len(points)
-    )
+    field = Field(affinities, points, repulsion.forces, totals.vector, 0, totals.matrix, centering)
     descend(device, space, field, rates, motion, points, out)

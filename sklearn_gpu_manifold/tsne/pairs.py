@@ -106,8 +106,3 @@ def coordinates(points: Array, row: int, n_axes: int) -> tuple[Scalar, Scalar, S
     if n_axes == 2:
         return points[2 * row], points[2 * row + 1], ZERO
     return points[3 * row], points[3 * row + 1], points[3 * row + 2]
-
-
-def is_gpu(device: Device) -> bool:
-    """Whether the device has many weak lanes. No thread count changes the answer."""
-    return device.max_lanes >= 128

@@ -19,7 +19,7 @@ from ..backend import (
     team_share,
     team_sum,
 )
-from .pairs import ZERO, is_gpu
+from .pairs import ZERO
 
 
 class Totals(NamedTuple):
@@ -61,7 +61,7 @@ def bounding_box(device: Device, points: Array) -> NDArray[np.float64]:
 
 def _block_rows(device: Device) -> int:
     """Short blocks fill a GPU; long ones spare a CPU a second launch."""
-    return 1024 if is_gpu(device) else 16384
+    return 1024 if device.is_wide else 16384
 
 
 @kernel

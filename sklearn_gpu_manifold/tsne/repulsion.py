@@ -13,7 +13,7 @@ from ..backend import Array, Device
 from .barnes_hut import BarnesHut
 from .exact import AllPairs
 from .grid import SUPPORT, Grid, Layout
-from .pairs import Repulsion, Space, is_gpu
+from .pairs import Repulsion, Space
 from .reductions import bounding_box
 
 MOST_GRID_AXES, MOST_TREE_AXES = 2, 3
@@ -65,7 +65,7 @@ def prefers_all_pairs(
         return angle == 0 or n_points <= _SMALLEST_TREE
     if method == "exact":
         return True
-    return n_points <= _ALL_PAIRS_BEAT_TREE[is_gpu(device)] or space.n_axes > MOST_TREE_AXES
+    return n_points <= _ALL_PAIRS_BEAT_TREE[device.is_wide] or space.n_axes > MOST_TREE_AXES
 
 
 class Planner:
@@ -75,7 +75,7 @@ class Planner:
         self, device: Device, space: Space, n_points: int, method: str, angle: float
     ) -> None:
         self._device, self._space, self._n_points = device, space, n_points
-        gpu = is_gpu(device)
+        gpu = device.is_wide
         all_pairs = prefers_all_pairs(device, space, n_points, method, angle)
         self._gridless = AllPairs(device, space) if all_pairs else BarnesHut(device, space, angle)
         self._most_nodes = 0
@@ -125,8 +125,8 @@ class Planner:
         longest = max(_LONGEST_SIDE, math.sqrt(self._n_points))
         if not (needed.prod() <= self._most_nodes and needed.max() <= longest):
             return None
-        shortest = _SHORTEST_SIDE[is_gpu(self._device)]
-        if is_gpu(self._device):  # few sizes, as each costs a plan; many nodes, to spread atomics
+        shortest = _SHORTEST_SIDE[self._device.is_wide]
+        if self._device.is_wide:  # few sizes, as each costs a plan; many nodes, to spread atomics
             side = max(needed.max(), shortest, math.sqrt(self._n_points) / 2)
             step = 2 ** (math.ceil(math.log2(side)) - 2)
             sides = [math.ceil(side / step) * step] * len(needed)

@@ -16,7 +16,7 @@ from ..matrices import DeviceMatrix
 
 _SPREAD = 1e-4  # so small that every point at first sees every other as a neighbour
 _FARTHEST = 1e15  # keeps squared distances, and sums over all points, within float32
-_NEAR_CONSTANT = 1e-12  # of the largest value
+_NEAR_CONSTANT = 1e-12  # of a column's first value
 _ROWS_TRIED_FIRST = 256
 # An axis along which the data does not vary gets this share of the spread, or it would stay flat.
 _FLAT_AXIS_SHARE = 0.01
@@ -59,6 +59,6 @@ def starting_points(
 
 def _is_near_constant(data: DeviceMatrix) -> bool:
     return not data.is_sparse and all(
-        np.ptp(rows, axis=0).max() <= _NEAR_CONSTANT * data.magnitude
+        (np.ptp(rows, axis=0) <= _NEAR_CONSTANT * np.abs(rows[0])).all()
         for rows in (data.host[:_ROWS_TRIED_FIRST], data.host)
     )

@@ -136,7 +136,7 @@ def test_transform(tsne, method, n_components):
     assert_array_equal(model.transform(np.float64(train[:9]) * (1 + 1e-6)), model.embedding_[:9])
     assert_array_equal(pickle.loads(pickle.dumps(model)).transform(new), places)
 
-    model.embedding_ = -model.embedding_
+    model.embedding_ *= -1
     assert_allclose(np.median(np.abs(model.transform(new) + places)), 0, atol=0.01)
     model.embedding_ = model.embedding_[:10]
     with pytest.raises(ValueError, match="embedding_ must have the shape"):
@@ -164,6 +164,7 @@ def test_a_seed_fixes_the_bits(tsne, method):
         ({"init": np.full((80, 2), 1e30)}, "init must lie within"),
         ({"dof": 0}, "'dof' parameter"),
         ({"exaggeration": 0}, "'exaggeration' parameter"),
+        ({"learning_rate": 1e39}, "'learning_rate' parameter"),
         ({"method": "quick"}, "'method' parameter"),
     ],
 )

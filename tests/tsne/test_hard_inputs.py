@@ -49,10 +49,40 @@ def test_a_far_flung_start_keeps_the_grid_bounded(tsne, kind, monkeypatch):
     start = np.random.default_rng(0).uniform(-1, 1, (300, 2)) * (1000 if kind == "wide" else 1)
     start[0] = 1000 if kind == "wide" else 1e5
     found, exact = (tsne(method=method, init=start).fit(DIGITS) for method in ("fft", "auto"))
-    assert max(sides) <= 4096
+    assert max(sides) <= 2048
     assert found.kl_divergence_ == pytest.approx(exact.kl_divergence_, rel=0.01)
     if kind == "outlier":
         assert trustworthiness(DIGITS[1:], found.embedding_[1:]) > 0.98
+
+
+def test_a_far_outlier_in_the_start_merges_no_other_points(tsne):
+    start = 1e-4 * np.random.default_rng(0).standard_normal((300, 2))
+    start[0] = 1e8
+    assert trustworthiness(DIGITS[1:], tsne(init=start).fit_transform(DIGITS)[1:]) > 0.98
+
+
+@pytest.mark.filterwarnings("error:The rows are constant")
+def test_a_large_constant_column_keeps_the_pca_start(tsne):
+    rows = np.column_stack([DIGITS, np.full(300, 1.7e18)])
+    assert trustworthiness(DIGITS, tsne().fit_transform(rows)) > 0.985
+
+
+def test_distances_that_are_not_finite_are_refused(tsne):
+    rows = DIGITS[:40]
+    with pytest.raises(ValueError, match="too large for float32"):
+        tsne().fit(rows * np.float32(1e37))
+    model = tsne(metric=lambda a, b: np.abs(np.sqrt(a) - np.sqrt(b)).sum()).fit(rows)
+    for method in (model.transform, model.fit):
+        with np.errstate(invalid="ignore"), pytest.raises(ValueError, match="are NaN"):
+            method(-rows)
+
+
+@pytest.mark.usefixtures("quick_launches")
+def test_constant_columns_under_seuclidean(tsne):
+    varying = DIGITS[:, np.ptp(DIGITS, axis=0) > 0]
+    assert varying.shape[1] < DIGITS.shape[1]
+    embedding = tsne(metric="seuclidean").fit_transform(DIGITS)
+    assert trustworthiness(varying, embedding, metric="seuclidean") > 0.96
 
 
 @pytest.mark.parametrize(

@@ -170,7 +170,7 @@ def test_grid_hands_over_when_points_spread_far(device, method, n_axes):
 
 @pytest.mark.parametrize("method", ["fft", "barnes_hut"])
 def test_thread_count_changes_no_bit(method):
-    points = clusters(20_000, 2, scale=2)
+    points = clusters(20_011, 2, scale=2)  # each thread's share ends within a vector
     one, two = (
         repel(device, planned(device, points, method), points)
         for device in (select_device("cpu", 1), select_device("cpu", 2))

@@ -28,9 +28,11 @@ def ptx_of(signature, card):
 
 def check(signature, card):
     signature = Signature(signature.kernel, signature.style, WIDTHS[signature.style], signature[3])
+    has_doubles = ("pointer", "float64") in walk(signature.arguments)
+    if has_doubles and signature.kernel in compiled:  # the same code, and nothing to look for in it
+        return
     ptx = ptx_of(signature, card).decode()
-    leaves = walk(signature.arguments)
-    if not any(leaf[0] == "pointer" and leaf[1] == "float64" for leaf in leaves):
+    if not has_doubles:
         doubles = re.findall(r".*\w\.f64.*", ANGLE_REDUCTION.sub("", ptx))
         assert not doubles, f"{signature.kernel.__name__} computes in float64: {doubles[:3]}"
     compiled.add(signature.kernel)

@@ -55,6 +55,7 @@ def test_a_far_flung_start_keeps_the_grid_bounded(tsne, kind, monkeypatch):
         assert trustworthiness(DIGITS[1:], found.embedding_[1:]) > 0.98
 
 
+@pytest.mark.usefixtures("quick_launches")
 def test_a_far_outlier_in_the_start_merges_no_other_points(tsne):
     start = 1e-4 * np.random.default_rng(0).standard_normal((300, 2))
     start[0] = 1e8
@@ -62,6 +63,7 @@ def test_a_far_outlier_in_the_start_merges_no_other_points(tsne):
 
 
 @pytest.mark.filterwarnings("error:The rows are constant")
+@pytest.mark.usefixtures("quick_launches")
 def test_a_large_constant_column_keeps_the_pca_start(tsne):
     rows = np.column_stack([DIGITS, np.full(300, 1.7e18)])
     assert trustworthiness(DIGITS, tsne().fit_transform(rows)) > 0.985

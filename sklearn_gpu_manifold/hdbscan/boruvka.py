@@ -6,6 +6,9 @@ distances, and rows are its positions, until the tree is read out.
 
 Which rows ask, and how far they look, depends on timing. The tree does not: a bound that rests on
 timing never hides an edge that ties with it.
+
+An edge found from its other end, or in an earlier round, is a bound only if it will be found again
+with the same bits. Distances from the host's functions do not promise that.
 """
 
 from __future__ import annotations
@@ -27,6 +30,7 @@ from ..backend import (
 from ..graph import from_neighbors
 from ..matrices import Csr
 from ..neighbors import Index, Neighbors
+from ..neighbors.pairwise import PairwiseIndex
 from .forest import (
     IDLE_COMPONENT,
     LARGEST_SIZE,
@@ -58,6 +62,7 @@ class _Search(NamedTuple):
     cores: Array
     ceilings: Array  # for each component, the bits of the weight from which on edges are of no use
     runs: Array  # for each row, how often the component changes before it
+    repeatable: bool  # whether a pair's distance has the same bits every time, from either end
 
     @device_function
     def limit(self, row: int) -> Scalar:
@@ -74,13 +79,14 @@ class _Search(NamedTuple):
 
     @device_function
     def offer(self, row: int, column: int, reduced: Scalar) -> None:
-        """Keep the edge if it is the row's best, and tell both components of it."""
+        """Keep the edge if it is the row's best, and tell the components of it."""
         forest = self.forest
         weight = max(reduced, max(self.cores[row], self.cores[column]))
         if weight < forest.weights[row] and forest.components[column] != forest.components[row]:
             forest.weights[row], forest.partners[row] = weight, column
             lower(self.ceilings, forest.components[row], float_bits(weight) + 1)
-            lower(self.ceilings, forest.components[column], float_bits(weight) + 1)
+            if self.repeatable:
+                lower(self.ceilings, forest.components[column], float_bits(weight) + 1)
 
 
 def neighbor_lists(index: Index[Any], min_samples: int) -> Neighbors:
@@ -136,14 +142,16 @@ def _grow(
     n_rows = cores.size
     lists = _Lists(edges, device.full(n_rows, _UNREAD, np.int32))
     asks, changes = device.empty(n_rows, np.uint8), device.empty(n_rows, np.uint8)
+    repeatable = not isinstance(index, PairwiseIndex)
     while True:
         ceilings = infinite_bits(device, n_rows, cores.dtype)
-        device.for_each(_read_list, n_rows, forest, lists, cores, ceilings)
+        device.for_each(_read_list, n_rows, forest, lists, cores, repeatable, ceilings)
         if index is not None:
             device.for_each(_mark_askers, n_rows, forest, ceilings, n_rows, asks, changes)
             askers = device.flatnonzero(asks)
             if askers.size:
-                index.scan(_Search(forest, cores, ceilings, device.offsets(changes)), askers)
+                runs = device.offsets(changes)
+                index.scan(_Search(forest, cores, ceilings, runs, repeatable), askers)
         if not merge_components(device, forest):
             return
 
@@ -165,14 +173,16 @@ def _best_listed(forest: Forest, edges: Csr, cores: Array, row: int) -> int:
 
 
 @kernel
-def _read_list(row: int, forest: Forest, lists: _Lists, cores: Array, ceilings: Array) -> None:
+def _read_list(
+    row: int, forest: Forest, lists: _Lists, cores: Array, repeatable: bool, ceilings: Array
+) -> None:
     """An item writes its row's best listed edge, and lowers its component's ceiling to it.
 
     The largest component is named idle: the others' edges reach it, so it need not search.
     """
     components, edges = forest.components, lists.edges
     component, start, best = components[row], edges.indptr[row], lists.best[row]
-    if components[forest.partners[row]] != component:  # last round's edge still leads out
+    if repeatable and components[forest.partners[row]] != component:  # last round's still leads out
         lower(ceilings, component, float_bits(forest.weights[row]) + 1)
     if best == _UNREAD or (best >= 0 and components[edges.indices[start + best]] == component):
         lists.best[row] = best = _best_listed(forest, edges, cores, row)

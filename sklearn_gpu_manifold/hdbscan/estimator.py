@@ -22,7 +22,7 @@ from .condense import condense
 from .exclusions import find_exclusions, finite_rows, mark_exclusions, with_excluded_rows
 from .fitted import FittedTrees
 from .linkage import labels_at_cut, one_core
-from .precomputed import check_symmetric
+from .precomputed import symmetric_distances
 from .selection import label_rows, select_clusters
 from .spanning import check_algorithm, spanning_tree
 
@@ -208,12 +208,12 @@ class HDBSCAN(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, F
             }
             self._check_centers()
             if self._is_precomputed():
-                check_symmetric(data)
+                rows = symmetric_distances(device, data)
                 self._rows = sparse.csr_matrix(data.shape, dtype=data.dtype)
                 self._exclusions = np.zeros(data.shape[0], np.int8)
             else:
                 self._rows, self._exclusions = data.host, find_exclusions(data)
-            rows = finite_rows(device, data, self._exclusions)
+                rows = finite_rows(device, data, self._exclusions)
             tree = spanning_tree(device, rows, self._settings)
             self._stored_tree = with_excluded_rows(tree, self._exclusions)._asdict()
             self._condense()

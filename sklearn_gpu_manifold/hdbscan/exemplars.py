@@ -37,6 +37,16 @@ def exemplar_labels(hierarchy: Hierarchy, selection: Selection) -> NDArray[np.in
     return np.where(is_exemplar, selection.labels[hierarchy.homes], np.int32(NOISE))
 
 
+def without_duplicates(labels: NDArray[np.int32], hierarchy: Hierarchy) -> NDArray[np.int32]:
+    """Keep one of a leaf's exemplars if they are at level 0: the rest would repeat its distance."""
+    copies = np.flatnonzero(hierarchy.levels == 0)
+    firsts = copies[np.unique(hierarchy.homes[copies], return_index=True)[1]]
+    fewer = labels.copy()
+    fewer[copies] = NOISE
+    fewer[firsts] = labels[firsts]
+    return fewer
+
+
 def rows_by_label(labels: NDArray[np.int32], n_labels: int) -> list[NDArray[np.intp]]:
     """The rows that have each label."""
     order = np.argsort(labels, kind="stable")

@@ -38,16 +38,20 @@ def place_rows(
     device: Device,
     tree: Hierarchy,
     cores: Array,
+    scales: Array,
     neighbors: Neighbors,
     min_samples: int,
     alpha: float,
 ) -> Places:
-    """Attach each row to the one among its `neighbors` with the least mutual reachability."""
+    """Attach each row to the one among its `neighbors` with the least mutual reachability.
+
+    `scales` are the fitted rows' levels with finite densities, so that duplicates have copies too.
+    """
     n_rows, n_neighbors = neighbors.indices.shape
     numbers = device.empty(n_rows, np.int32), device.empty(n_rows, np.int32)
     places = Places(numbers[0], device.empty(n_rows, cores.dtype), numbers[1])
     settings = n_neighbors, int(min_samples), cores.dtype.type(alpha)
-    device.for_each(_place_row, n_rows, *neighbors, *settings, cores, tree, places)
+    device.for_each(_place_row, n_rows, *neighbors, *settings, cores, scales, tree, places)
     return places
 
 
@@ -60,6 +64,7 @@ def _place_row(
     min_samples: int,
     alpha: float,
     cores: Array,
+    scales: Array,
     tree: Hierarchy,
     places: Places,
 ) -> None:
@@ -67,7 +72,7 @@ def _place_row(
     first = row * n_neighbors
     anchor = indices[first]
     level = tree.levels[anchor]
-    if distances[first] > level * np.float32(_COPY_DISTANCE):
+    if distances[first] > scales[anchor] * np.float32(_COPY_DISTANCE):
         core, least = distances[first + min_samples - 1], as_element(cores, np.float32(np.inf))
         for entry in range(first, first + n_neighbors):
             weight = max(distances[entry] / alpha, max(core, cores[indices[entry]]))

@@ -20,7 +20,7 @@ from ..backend import (
     team_share,
     team_sum,
 )
-from ..matrices import Csr, DeviceMatrix, upload_csr
+from ..matrices import Csr, DeviceMatrix, upload_csr, upload_matrix
 from .boruvka import tree_of_graph
 from .linkage import SpanningTree
 
@@ -29,28 +29,36 @@ _BLOCK = 256
 _EXPECTED = "The precomputed distance matrix is expected to be symmetric"
 
 
-def check_symmetric(data: DeviceMatrix) -> None:
-    """Refuse a matrix that is not square or holds NaN, or a dense one that is not symmetric."""
+def symmetric_distances(device: Device, data: DeviceMatrix) -> DeviceMatrix:
+    """Refuse a matrix that is not square or holds NaN, or a dense one that is not symmetric.
+
+    Where mirrored entries differ by rounding, a copy takes the larger: an edge has one weight.
+    """
     if np.isnan(data.magnitude):
         kind = "sparse" if data.is_sparse else "dense"
         raise ValueError(f"np.nan values found in precomputed-{kind} distances.")
     if data.shape[0] != data.shape[1]:
         raise ValueError(f"{_EXPECTED}, but it has shape {data.shape}.")
     if data.is_sparse:
-        return
+        return data
+    given = result = data.host
     blocks = [slice(start, start + _BLOCK) for start in range(0, data.shape[0], _BLOCK)]
     for rows, columns in itertools.combinations_with_replacement(blocks, 2):
-        _check_mirrored(data.host[rows, columns], data.host[columns, rows].T)
+        values, mirrored = given[rows, columns], given[columns, rows].T
+        if not np.array_equal(values, mirrored):
+            result = given.copy() if result is given else result
+            result[rows, columns] = larger = _larger(values, mirrored)
+            result[columns, rows] = larger.T
+    return data if result is given else upload_matrix(device, result)
 
 
-def _check_mirrored(values: Any, mirrored: Any) -> None:
-    """Allow what rounding does to a distance that is computed from dot products."""
-    if np.array_equal(values, mirrored):
-        return
+def _larger(values: Any, mirrored: Any) -> Any:
+    """The larger of entries that may differ by what rounding does to a sum of dot products."""
     tolerance = np.sqrt(np.finfo(values.dtype).eps) * 8
     scale = np.abs(values[np.isfinite(values)]).max(initial=0)
     if not np.allclose(values, mirrored, rtol=tolerance, atol=tolerance * scale):
         raise ValueError(f"{_EXPECTED}, but its values differ across the diagonal.")
+    return np.maximum(values, mirrored)
 
 
 def tree_of_distance_graph(
@@ -86,10 +94,10 @@ def _undirected(graph: Any) -> Any:
     structure = graph.indices[: graph.nnz], graph.indptr
     numbers = sparse.csr_array((np.arange(1, graph.nnz + 1), *structure), shape=graph.shape)
     mirrored = numbers.T.tocsr()
-    either, first = numbers.maximum(mirrored), numbers.minimum(mirrored)
-    second = either.multiply(first.astype(bool))
-    _check_mirrored(values[first.data - 1], values[second.data - 1])
-    either.data = values[either.data - 1]
+    either = numbers.maximum(mirrored)
+    other = (numbers + mirrored).data - either.data  # 0 if only one direction is stored
+    other = np.where(other > 0, other, either.data)
+    either.data = _larger(values[either.data - 1], values[other - 1])
     return either
 
 

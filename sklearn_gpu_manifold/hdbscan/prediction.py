@@ -16,7 +16,13 @@ from ..matrices import DeviceMatrix, upload_matrix
 from ..neighbors import NeighborSearch
 from .condense import Hierarchy
 from .exclusions import find_exclusions, mark_exclusions
-from .exemplars import DenseExemplars, GivenExemplars, IndexedExemplars, exemplar_labels
+from .exemplars import (
+    DenseExemplars,
+    GivenExemplars,
+    IndexedExemplars,
+    exemplar_labels,
+    without_duplicates,
+)
 from .linkage import one_core
 from .membership import ClusterTree, cluster_tree, memberships
 from .placement import Places, n_candidates, place_rows, upload_hierarchy
@@ -49,7 +55,9 @@ class Predictor:
         self._metric = settings["metric"], settings["metric_params"]
         self._is_precomputed = settings["metric"] == "precomputed"
         self._dtype, self._n_labels = cores.dtype, len(selection.clusters)
+        self._finite = with_finite_densities(hierarchy)
         self._cores = device.upload(cores)
+        self._scales = device.upload(self._finite.levels.astype(cores.dtype))
         self._tree = upload_hierarchy(device, hierarchy, cores.dtype)
 
     @functools.cached_property
@@ -79,25 +87,25 @@ class Predictor:
         device, start = self._device, 0
         for rows, batch in self._batches(data, self._exclusions(data), self._n_labels):
             if is_fitted:
-                places = [array[start : start + len(rows)] for array in self._tree[:2]]
+                homes, levels = (array[start : start + len(rows)] for array in self._tree[:2])
                 start += len(rows)
             else:
-                places = [*self._place(batch)[:2]]
+                homes, levels, _ = self._place(batch)
             distances = self._exemplars.distances(batch)
-            found = memberships(device, self._clusters, places[0], places[1], distances, is_fitted)
+            found = memberships(device, self._clusters, homes, levels, distances, is_fitted)
             result[rows] = device.download(found)
         return result
 
     @functools.cached_property
     def _clusters(self) -> ClusterTree:
-        hierarchy = with_finite_densities(self._hierarchy)
-        return cluster_tree(self._device, hierarchy, self._selection, self._dtype)
+        return cluster_tree(self._device, self._finite, self._selection, self._dtype)
 
     @functools.cached_property
     def _exemplars(self) -> DenseExemplars | GivenExemplars | IndexedExemplars:
-        labels = exemplar_labels(self._hierarchy, self._selection), self._n_labels
+        every = exemplar_labels(self._hierarchy, self._selection)
         if self._is_precomputed:
-            return GivenExemplars(self._device, *labels)
+            return GivenExemplars(self._device, every, self._n_labels)
+        labels = without_duplicates(every, self._hierarchy), self._n_labels
         metric = device_metric(*self._metric)
         if metric is None or self._rows.is_sparse:
             return IndexedExemplars(self.search.index, *labels)
@@ -115,8 +123,8 @@ class Predictor:
         if self._is_precomputed and batch.is_sparse:
             k = self._min_samples  # all that a graph must hold
         neighbors = self.search.of_new(batch, k)
-        settings = self._min_samples, self._alpha
-        return place_rows(self._device, self._tree, self._cores, neighbors, *settings)
+        fitted = self._tree, self._cores, self._scales
+        return place_rows(self._device, *fitted, neighbors, self._min_samples, self._alpha)
 
     def _batches(
         self, data: DeviceMatrix, exclusions: NDArray[np.int8], n_columns: int

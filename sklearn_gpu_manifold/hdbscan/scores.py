@@ -46,14 +46,13 @@ def _hand_up_least(_: int, parents: Array, n_clusters: int, values: Array) -> No
 def cluster_persistence(
     hierarchy: Hierarchy, selection: Selection, labels: NDArray[np.int64]
 ) -> NDArray[np.float64]:
-    """Each flat cluster's stability per row, as a share of the tree's greatest lambda."""
+    """Each flat cluster's stability per finite row at birth, over the tree's greatest lambda."""
     hierarchy = with_finite_densities(hierarchy)
-    sizes = np.bincount(labels[labels >= 0], minlength=len(selection.clusters))
+    sizes = np.minimum(hierarchy.sizes[selection.clusters], np.count_nonzero(labels >= NOISE))
     peak = hierarchy.deaths.min()
     if np.isinf(peak):
         return np.ones(len(sizes))
-    stability = stabilities(hierarchy)[selection.clusters]
-    return np.divide(stability * peak, sizes, out=np.ones(len(sizes)), where=sizes > 0)
+    return np.minimum(stabilities(hierarchy)[selection.clusters] * peak / sizes, 1)
 
 
 def relative_validity(tree: SpanningTree, labels: NDArray[np.int64]) -> float:

@@ -6,7 +6,6 @@ import warnings
 from typing import Any
 
 import numpy as np
-from sklearn.neighbors import BallTree, KDTree
 
 from ..backend import Device
 from ..matrices import DeviceMatrix
@@ -15,12 +14,13 @@ from .boruvka import neighbor_lists, tree_of_index
 from .linkage import SpanningTree
 from .precomputed import tree_of_distance_graph
 
-_TREES = {"kd_tree": KDTree, "ball_tree": BallTree}
-
 
 def check_algorithm(algorithm: str, metric: Any, is_sparse: bool) -> None:
     """Refuse what scikit-learn refuses, so that code that runs here also runs there."""
-    if tree := _TREES.get(algorithm):
+    if algorithm in ("kd_tree", "ball_tree"):
+        from sklearn.neighbors import BallTree, KDTree  # slow to import, and seldom needed
+
+        tree = KDTree if algorithm == "kd_tree" else BallTree
         if metric not in tree.valid_metrics:
             raise ValueError(
                 f"{metric} is not a valid metric for a {tree.__name__}-based algorithm. Please "

@@ -124,15 +124,39 @@ def test_a_row_gets_one_answer_in_any_batch(device_name, n_features, monkeypatch
     assert_array_equal(model._fitted_shares(), fitted)
 
 
-@pytest.mark.parametrize("metric", ["cosine", "cityblock", "seuclidean"])
-def test_memberships_follow_the_metric(device_name, metric):
-    X = make_blobs(300, 12, centers=4, cluster_std=2, random_state=0)[0].astype(np.float32)
+@pytest.mark.parametrize(
+    ("metric", "dtype"), [("cosine", "float32"), ("canberra", "float64"), ("seuclidean", "float32")]
+)
+def test_memberships_follow_the_metric(device_name, metric, dtype):
+    X = make_blobs(300, 12, centers=4, cluster_std=2, random_state=0)[0].astype(dtype)
     model = fit(device_name, X[:250], metric=metric)
     scales = {"V": X[:250].var(axis=0, ddof=1)} if metric == "seuclidean" else {}
-    distances = np.float32(cdist(X, X[:250], metric, **scales))
+    distances = cdist(X, X[:250], metric, **scales).astype(dtype)
     given = fit(device_name, distances[:250], metric="precomputed")
     assert model.labels_.max() == 3
     assert_allclose(model.transform(X[250:]), given.transform(distances[250:]), atol=1e-3)
+
+
+def test_a_rounded_duplicate_keeps_its_probability(device_name):
+    model = fit(device_name, np.repeat(FITTED, [30] + [1] * 699, axis=0))
+    labels, strengths = approximate_predict(model, FITTED[:1].astype(np.float32))
+    assert labels[0] == model.labels_[0] >= 0
+    assert strengths[0] == model.probabilities_[0] == 1
+
+
+def test_duplicates_count_as_one_exemplar_in_memberships(device_name):
+    X = np.repeat(FITTED, [300, 40] + [1] * 698, axis=0)
+    model, given = fit(device_name, X), fit(device_name, cdist(X, X), metric="precomputed")
+    assert_allclose(model.transform(NEW), given.transform(cdist(NEW, X)), atol=1e-9)
+    n_compared = model._predictor(None)._exemplars._exemplars.values.shape[0]
+    assert n_compared == sum(map(len, model.exemplars_)) - 299 - 39
+
+
+def test_persistence_of_a_chosen_root_is_a_share(device_name):
+    X = np.random.default_rng(0).normal(size=(500, 2))
+    model = fit(device_name, X, min_cluster_size=260, allow_single_cluster=True)
+    lambdas = model.condensed_tree_.to_numpy()["lambda_val"]
+    assert_allclose(model.cluster_persistence_, [lambdas.mean() / lambdas.max()])
 
 
 def test_a_far_row_is_noise(device_name):

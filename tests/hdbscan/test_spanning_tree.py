@@ -67,9 +67,11 @@ def test_awkward_values_keep_the_tree_exact(device_name, n_features, trouble):
     assert_exact(HDBSCAN(min_samples=5, device=device_name).fit(X), cdist(X, X))
 
 
-@pytest.mark.parametrize("metric", ["cosine", "cityblock", lambda a, b: abs(a - b).max()])
+@pytest.mark.parametrize("metric", ["cosine", "canberra", lambda a, b: abs(a - b).max()])
 def test_other_metrics(device_name, metric):
-    X = blobs(60 if callable(metric) else 400, 12)
+    X = blobs(
+        60 if callable(metric) else 400, 12, np.float64 if metric == "canberra" else np.float32
+    )
     model = HDBSCAN(min_samples=4, metric=metric, device=device_name).fit(X)
     assert_exact(model, cdist(X, X, metric), rtol=1e-4)
 
@@ -96,6 +98,27 @@ def test_precomputed_matrix_with_gaps(device_name):
         assert_exact(model.fit(distances), distances)
     assert model.labels_.max() > 3
     assert np.isfinite([model.probabilities_, model.outlier_scores_]).all()
+
+
+def lopsided_distances():
+    """Tight clumps, and their distances with the mirrored entries a few roundings apart."""
+    X = make_blobs(200, 3, centers=20, cluster_std=0.6, random_state=0)[0]
+    return np.float32(cdist(X, X) * (1 + 1e-6 * np.tri(200).T))
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_mirrored_entries_may_differ_by_rounding(device_name, container):
+    distances = lopsided_distances()
+    model = HDBSCAN(min_samples=1, metric="precomputed", device=device_name)
+    assert_exact(model.fit(container(distances)), np.maximum(distances, distances.T), rtol=0)
+    assert_array_equal(distances, lopsided_distances())
+
+
+def test_a_callable_may_differ_by_rounding_from_either_end(device_name):
+    distances = lopsided_distances().T
+    model = HDBSCAN(min_samples=5, metric=lambda a, b: distances[int(a[0]), int(b[0])])
+    model.set_params(device=device_name).fit(np.arange(200, dtype=np.float32)[:, None])
+    assert_exact(model, distances)
 
 
 def test_neighbor_graph_counts_stored_zeros_and_joins_both_ways(device_name):

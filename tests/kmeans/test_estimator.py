@@ -122,7 +122,7 @@ def test_the_best_of_the_runs_is_kept(X, n_init, n_runs):
 
 @pytest.mark.parametrize(("init", "n_runs"), [("k-means++", 1), ("random", 10)])
 def test_verbose_logs_each_run(X, caplog, init, n_runs):
-    with caplog.at_level(logging.INFO, "sklearn_gpu_manifold"):
+    with caplog.at_level(logging.INFO, "sklearn_gpu_manifold.kmeans"):
         KMeans(3, init=init).fit(X)
         assert not caplog.messages
         KMeans(3, init=init, verbose=1).fit(X)

@@ -21,3 +21,7 @@ __all__ = [
     "patch_sklearn",
     "unpatch_sklearn",
 ]
+
+# A pickle names its class by module. The public one stays, however the files below it move.
+for _estimator in (HDBSCAN, TSNE, UMAP, KMeans, KNeighborsTransformer):
+    _estimator.__module__ = __name__

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import logging
 import warnings
 from collections.abc import Callable, Iterator
@@ -30,7 +31,15 @@ Cached = TypeVar("Cached")
 
 def draw_seed(random_state: Any) -> int:
     """One integer from a `random_state` parameter, which keys all of a fit's hashed draws."""
+    draw = _remembered_draw if isinstance(random_state, int) else _draw
+    return draw(random_state)
+
+
+def _draw(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(np.iinfo(np.int32).max))
+
+
+_remembered_draw = functools.lru_cache(_draw)  # seeding a generator takes as long as ten launches
 
 
 class DeviceEstimator(BaseEstimator):

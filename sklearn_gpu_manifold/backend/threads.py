@@ -17,6 +17,8 @@ def thread_pool() -> ThreadPoolExecutor:
 
 def thread_count(n_jobs: int | None) -> int:
     """How many threads `n_jobs` allows, within the limits of joblib, threadpoolctl and cgroups."""
+    if n_jobs == 1:  # host steps ask often, and finding the limits reads several files
+        return 1
     allowed: int = effective_n_threads(only_physical_cores=False)
     if n_jobs is None:
         return allowed

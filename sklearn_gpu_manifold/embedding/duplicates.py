@@ -32,6 +32,9 @@ def representatives(
     neighbour lists of a fit, with the row itself first. A list holds only k copies, so `data` is
     read to join larger groups; pass None for precomputed distances. Where no second neighbour is
     at zero, this costs one pass over a column.
+
+    Under some dissimilarities, such as Yule's, unlike rows are at zero, and a chain of them could
+    join all rows. So two rows are one point only if they have equally many neighbours at zero.
     """
     n_rows, n_neighbors = indices.shape
     if n_neighbors < 2:
@@ -42,7 +45,11 @@ def representatives(
     rows = device.download(suspects)
     at, column = np.nonzero(device.download(distances[suspects]) == 0)
     left, right = rows[at], device.download(indices[suspects])[at, column]
-    if data is not None:
+    n_zeros = np.bincount(left, minlength=n_rows)
+    is_alike = n_zeros[left] == n_zeros[right]
+    left, right = left[is_alike], right[is_alike]
+    are_lists_enough = is_alike.all() and n_zeros.max() < n_neighbors
+    if data is not None and not are_lists_enough:
         left = np.concatenate([left, rows])
         right = np.concatenate([right, rows[_first_of_each(_fingerprints(device, data, suspects))]])
     return _least_connected(n_rows, left, right)

@@ -275,21 +275,24 @@ output_metric_kwds, tqdm_kwds
 
     def update(self, X: ArrayLike) -> Self:
         """Add rows to the fit. The old points move a little to make room, and keep their order."""
+        self._validate_params()
         with self._applying(X) as (device, data):
             self._require_features("update")
             if self._supervised:
                 raise ValueError("update needs a model that was fitted without y.")
             start: Any = "spectral"
             if self.transform_mode == "embedding":
-                start = np.vstack([self.embedding_, device.download(self._place(device, data))])
-                start = np.where(np.isnan(start), np.nan_to_num(self.embedding_).mean(0), start)
+                fitted = self._fitted_embedding()
+                start = np.vstack([fitted, device.download(self._place(device, data))])
+                start = np.where(np.isnan(start), np.nan_to_num(fitted).mean(0), start)
             old = self._raw_data
             if sparse.issparse(old) or data.is_sparse:
                 rows = sparse.vstack([sparse.csr_matrix(old), data.host], "csr", old.dtype)
             else:
                 rows = np.vstack([old, data.host], dtype=old.dtype)
             grown = copy.copy(self)  # so that a failure leaves this model as it was
-            grown._fit(device, upload_matrix(device, rows), None, start, is_update=True)
+            data = self._uploaded(device, rows, finite=True)  # the old dtype may have overflowed
+            grown._fit(device, data, None, start, is_update=True)
         self.__dict__ = grown.__dict__
         return self
 
@@ -422,10 +425,10 @@ output_metric_kwds, tqdm_kwds
     def _place(self, device: Device, data: DeviceMatrix) -> Array:
         embedding = self._fitted_embedding()
         held: dict[str, Any] = self._cached("places", dict)
-        if held.get("embedding") is not embedding:  # users assign to it, to rotate or refine it
-            held.update(
-                places=upload_places(device, self._distinct(embedding)), embedding=embedding
-            )
+        bits = embedding.view(np.int32)  # users change it, also in place, to rotate or refine it
+        if not np.array_equal(held.get("bits", ()), bits):
+            places = upload_places(device, self._distinct(embedding.copy()))
+            held.update(places=places, bits=bits.copy())
         fitted = held["places"]
         optimizer = self._optimizer(_SETTLING_EPOCHS, self._transform_key, is_refining=True)
         return place_rows(device, *self._new_neighborhoods(device, data), fitted, optimizer)
@@ -433,7 +436,13 @@ output_metric_kwds, tqdm_kwds
     def _fitted_embedding(self) -> NDArray[np.float32]:
         if not hasattr(self, "embedding_"):
             raise ValueError("There is no embedding: the fit had transform_mode='graph'.")
-        return self.embedding_
+        embedding, n_rows = np.ascontiguousarray(self.embedding_, "f"), self._raw_data.shape[0]
+        if embedding.ndim != 2 or len(embedding) != n_rows or embedding.size == 0:
+            raise ValueError(
+                f"embedding_ must have a place for each of the {n_rows} fitted rows, but its shape "
+                f"is {embedding.shape}."
+            )
+        return embedding
 
     def _require_features(self, purpose: str) -> None:
         if self._is_precomputed:

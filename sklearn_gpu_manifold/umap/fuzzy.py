@@ -60,7 +60,7 @@ def memberships(
     settings = (
         k,
         math.log2(max(k, 2)),
-        dtype.type(local_connectivity),
+        dtype.type(min(local_connectivity, k)),
         dtype.type(cutoff),
         are_fitted,
     )

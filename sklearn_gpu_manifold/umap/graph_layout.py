@@ -19,6 +19,8 @@ from .parameters import LAYOUT_CONSTRAINTS, chosen_curve, epoch_count
 from .start import checked_start, starting_layout
 
 _MATRIX = ["array-like", "sparse matrix"]
+# As shares of the largest weight. The start divides by a vertex's total, in float32.
+_LEAST_STRONGEST_EDGE, _LEAST_EDGE = 2.0**-60, 2.0**-100
 
 
 @validate_params(
@@ -119,6 +121,19 @@ def _checked_weights(graph: Any) -> sparse.csr_matrix:
     rows = np.repeat(np.arange(weights.shape[0], dtype=np.int32), np.diff(weights.indptr))
     weights.data[weights.indices == rows] = 0
     exponent = np.frexp(weights.data.max(initial=0))[1]
-    weights.data = np.ldexp(weights.data, 1 - exponent).astype(np.float32)
+    weights.data = np.ldexp(weights.data, 1 - exponent)
     weights.eliminate_zeros()
-    return weights
+    if weights.data.min(initial=1) < _LEAST_STRONGEST_EDGE:
+        _lift_faint_vertices(weights)
+    return weights.astype(np.float32, copy=False)
+
+
+def _lift_faint_vertices(weights: sparse.csr_matrix) -> None:
+    """Scale up the edges of each vertex that has only faint ones, and drop what stays too faint."""
+    edges, strongest = weights.tocoo(), np.zeros(weights.shape[0])
+    for ends in (edges.row, edges.col):
+        np.maximum.at(strongest, ends, edges.data)
+    fainter = np.minimum(strongest[edges.row], strongest[edges.col])
+    lifted = edges.data / np.minimum(fainter / _LEAST_STRONGEST_EDGE, 1)
+    weights.data = np.where(lifted < _LEAST_EDGE, 0, lifted)
+    weights.eliminate_zeros()

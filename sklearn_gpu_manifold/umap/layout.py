@@ -112,13 +112,14 @@ class _Layout:
             self._step()
         parity, n_pairs = self.epoch % 2, max(stop - self.epoch, 0) // 2
 
-        def two_epochs() -> None:
-            self._launch(parity)
-            self._launch(1 - parity)
+        def two_epochs(device: Device) -> None:
+            self._launch(device, parity)
+            self._launch(device, 1 - parity)
 
-        replay = self._device.record(two_epochs) if n_pairs > 1 else two_epochs
-        for _ in range(n_pairs):
-            replay()
+        if n_pairs:
+            replay = self._device.record_launches(two_epochs)
+            for _ in range(n_pairs):
+                replay()
         self.epoch += 2 * n_pairs
         if self.epoch < stop:
             self._step()
@@ -134,14 +135,14 @@ class _Layout:
         return self._buffers[self.epoch % 2][: self._shape[0], : self._shape[1]].copy()
 
     def _step(self, has_outer_force: bool = False) -> None:
-        self._launch(self.epoch % 2, has_outer_force)
+        self._launch(self._device, self.epoch % 2, has_outer_force)
         self.epoch += 1
 
-    def _launch(self, parity: int, has_outer_force: bool = False) -> None:
+    def _launch(self, device: Device, parity: int, has_outer_force: bool = False) -> None:
         places, moved = self._buffers[parity], self._buffers[1 - parity]
         targets = places if self._targets is None else self._targets
         arguments = places, targets, moved, has_outer_force, self._forces, self._descent, WORKSPACE
-        self._device.for_each_group(move_block, len(places) // BLOCK, *arguments, lanes=BLOCK)
+        device.for_each_group(move_block, len(places) // BLOCK, *arguments, lanes=BLOCK)
 
 
 def _forces(optimizer: Optimizer) -> Forces:

@@ -27,9 +27,8 @@ class FittedPlaces(NamedTuple):
     is_placed: Array | None  # 0 or 1 for each row, unless all have a place
 
 
-def upload_places(device: Device, embedding: NDArray[Any]) -> FittedPlaces:
+def upload_places(device: Device, embedding: NDArray[np.float32]) -> FittedPlaces:
     """Make an embedding ready for `place_rows`."""
-    embedding = np.asarray(embedding, np.float32)
     is_placed = ~np.isnan(embedding).any(axis=1)
     return FittedPlaces(
         device.upload(embedding),
@@ -73,7 +72,7 @@ def reconstruct_rows(
     placed = np.flatnonzero(np.isfinite(embedding).all(axis=1))
     if placed.size == 0:
         raise ValueError("No row of the embedding has a place: all were disconnected.")
-    search = NeighborSearch(device, upload_matrix(device, embedding[placed].astype(np.float32)))
+    search = NeighborSearch(device, upload_matrix(device, embedding[placed]))
     neighbors = search.of_new(upload_matrix(device, places), min(k, len(placed)))
     weights = memberships(device, neighbors, are_fitted=False).weights
     found = download_csr(device, from_neighbors(device, neighbors.indices, weights, len(placed)))

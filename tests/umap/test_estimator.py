@@ -125,6 +125,38 @@ def test_a_loaded_model_transforms_alike(fitted, digits):
     assert loaded.transform(new).min() > 50
 
 
+def test_transform_follows_an_embedding_changed_in_place(make, digits):
+    model, new = make().fit(digits[0][:300]), digits[0][300:340]
+    model.transform(new)
+    model.embedding_ += 100
+    assert_array_equal(model.transform(new), pickle.loads(pickle.dumps(model)).transform(new))
+
+
+def test_an_embedding_of_the_wrong_length_is_refused(make, few):
+    model = make(n_epochs=0).fit(few[0])
+    model.embedding_ = model.embedding_[:10]
+    with pytest.raises(ValueError, match="each of the 300 fitted rows"):
+        model.transform(few[0])
+    with pytest.raises(ValueError, match="each of the 300 fitted rows"):
+        model.inverse_transform([[0, 0]])
+
+
+@pytest.mark.filterwarnings("ignore:overflow encountered in cast")
+def test_update_checks_its_rows_and_parameters(few):
+    model = UMAP(transform_mode="graph", device="cpu").fit(few[0])
+    with pytest.raises(ValueError, match="too large"):
+        model.update(np.full((1, 64), 1e200))
+    with pytest.raises(ValueError, match="local_connectivity"):
+        model.set_params(local_connectivity=-5).update(few[0])
+    assert model.graph_.shape == (300, 300)
+
+
+def test_local_connectivity_past_the_lists_means_all_neighbours(make, few):
+    model = make(local_connectivity=1e30, transform_mode="graph").fit(few[0])
+    assert_allclose(model.graph_.data, 1, atol=1e-6)
+    assert_allclose(model._rhos, model._knn_dists[:, -1], rtol=1e-6)
+
+
 def test_inverse_transform_gives_rows_like_the_originals(fitted, digits):
     new = digits[0][1500:]
     error = ((fitted.inverse_transform(fitted.transform(new)) - new) ** 2).mean()
@@ -317,6 +349,17 @@ def test_embed_graph_takes_directed_graphs_and_lone_vertices(device_name, few):
     assert label_score(Y[:300], y) > 0.95
     assert abs(Y).max() < 40
     assert np.isfinite(embed_graph(np.zeros((3, 3)), device=device_name)).all()
+
+
+@pytest.mark.parametrize("scale", [1e-42, 1e-200])
+def test_embed_graph_places_a_vertex_with_only_faint_edges(device_name, few, scale):
+    X, y = few
+    weights = kneighbors_graph(X, 10).toarray()
+    weights[0] *= scale
+    weights[:, 0] *= scale
+    Y = embed_graph(weights, n_epochs=100, random_state=0, device=device_name)
+    assert label_score(Y, y) > 0.95
+    assert (y[np.argsort(np.linalg.norm(Y - Y[0], axis=1))[:10]] == y[0]).all()
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,15 @@ def test_duplicates_share_their_coordinates(make, few, form):
     assert_array_equal(model.transform(form(X * np.float32(1.000001))), model.embedding_)
 
 
+@pytest.mark.filterwarnings("ignore:Data was converted to boolean")
+def test_a_row_at_zero_from_all_others_does_not_merge_them(make, few):
+    X = (few[0] > 8).astype(np.float32)
+    X[0] = 0
+    Y = make(metric="yule").fit_transform(X)
+    assert (few[1][nearest(Y)[1]] == few[1]).mean() > 0.8
+    assert len(np.unique(Y, axis=0)) > 200
+
+
 @pytest.mark.parametrize("parameters", [{}, {"init": "pca"}, {"unique": True}, {"densmap": True}])
 def test_equal_rows_get_one_finite_place(make, parameters):
     model = make(**parameters).fit(np.full((200, 64), 3, np.float32))

@@ -13,7 +13,7 @@ from ..declarations import Array, Item, Scalar, device_function
 from ..ranking import Ranking, key_result, result_key
 from ..tile import TILE_COLUMNS, Panel, TileMemory
 from ..vocabulary import advance, local_id, private_array
-from .compile_tile import _BLOCK_WORDS, _load_words, _multiply_add, _row_words
+from .compile_tile import add_products
 
 
 @device_function
@@ -71,19 +71,7 @@ def _rank_tile(
     terms_8 = _row_terms(rows, memory, out, slot + 8, n_rows)
     terms_16 = _row_terms(rows, memory, out, slot + 16, n_rows)
     terms_24 = _row_terms(rows, memory, out, slot + 24, n_rows)
-    row_0 = _row_words(rows, memory, slot, n_rows, quarter)
-    row_8 = _row_words(rows, memory, slot + 8, n_rows, quarter)
-    row_16 = _row_words(rows, memory, slot + 16, n_rows, quarter)
-    row_24 = _row_words(rows, memory, slot + 24, n_rows, quarter)
-    block_stride = 4 * rows.depth
-    blocks = advance(columns.values, (first >> 3) * block_stride + 4 * local_id(item))
-    for word in range(0, block_stride, _BLOCK_WORDS):
-        a, b = _load_words(row_0, word), _load_words(row_8, word)
-        c, d = _load_words(row_16, word), _load_words(row_24, word)
-        for block in range(8):
-            values = _load_words(blocks, block * block_stride + word)
-            _multiply_add(a, b, values, advance(sums, 4 * block))
-            _multiply_add(c, d, values, advance(sums, 32 + 4 * block))
+    add_products(item, rows, n_rows, columns, first, count, memory, sums)
 
     _rank_row(out, sums, terms_0, first, slot, quarter)
     _rank_row(out, advance(sums, 2), terms_8, first, slot + 8, quarter)

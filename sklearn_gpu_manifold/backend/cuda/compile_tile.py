@@ -134,6 +134,36 @@ def _gather_sums(item: Item, sums: Array, spare: Array, warp: int) -> None:
 
 
 @device_function
+def add_products(
+    item: Item,
+    rows: Panel,
+    n_rows: int,
+    columns: Panel,
+    first: int,
+    count: int,
+    memory: TileMemory,
+    sums: Array,
+) -> None:
+    """Add this warp's share of the features to the 4 rows x 16 columns that each lane holds."""
+    lane, warp = local_id(item) & (WARP - 1), local_id(item) // WARP
+    slot, quarter = lane >> 2, lane & 3
+    row_0 = _row_words(rows, memory, slot, n_rows, quarter)
+    row_8 = _row_words(rows, memory, slot + 8, n_rows, quarter)
+    row_16 = _row_words(rows, memory, slot + 16, n_rows, quarter)
+    row_24 = _row_words(rows, memory, slot + 24, n_rows, quarter)
+    block_stride = 4 * rows.depth
+    blocks = advance(columns.values, (first >> 3) * block_stride + 4 * lane)
+    last_block = (count - 1) >> 3  # columns past it are not wanted, so they are not fetched
+    for word in range(warp * _BLOCK_WORDS, block_stride, local_range(item) // WARP * _BLOCK_WORDS):
+        a, b = _load_words(row_0, word), _load_words(row_8, word)
+        c, d = _load_words(row_16, word), _load_words(row_24, word)
+        for block in range(8):
+            values = _load_words(blocks, min(block, last_block) * block_stride + word)
+            _multiply_add(a, b, values, advance(sums, 4 * block))
+            _multiply_add(c, d, values, advance(sums, 32 + 4 * block))
+
+
+@device_function
 def _product_tile(
     item: Item, rows: Panel, n_rows: int, columns: Panel, first: int, count: int, memory: TileMemory
 ) -> None:
@@ -151,21 +181,7 @@ def _product_tile(
             for row in (0, 2, 32, 34):
                 sums[row + 4 * block + side] = start
 
-    row_0 = _row_words(rows, memory, slot, n_rows, quarter)
-    row_8 = _row_words(rows, memory, slot + 8, n_rows, quarter)
-    row_16 = _row_words(rows, memory, slot + 16, n_rows, quarter)
-    row_24 = _row_words(rows, memory, slot + 24, n_rows, quarter)
-    block_stride = 4 * rows.depth
-    blocks = advance(columns.values, (first >> 3) * block_stride + 4 * lane)
-    last_block = (count - 1) >> 3  # columns past it are not wanted, so they are not fetched
-    for word in range(warp * _BLOCK_WORDS, block_stride, local_range(item) // WARP * _BLOCK_WORDS):
-        a, b = _load_words(row_0, word), _load_words(row_8, word)
-        c, d = _load_words(row_16, word), _load_words(row_24, word)
-        for block in range(8):
-            values = _load_words(blocks, min(block, last_block) * block_stride + word)
-            _multiply_add(a, b, values, advance(sums, 4 * block))
-            _multiply_add(c, d, values, advance(sums, 32 + 4 * block))
-
+    add_products(item, rows, n_rows, columns, first, count, memory, sums)
     if local_range(item) > WARP:
         _gather_sums(item, sums, advance(memory.scores, WARP * SCORE_STRIDE + lane), warp)
         if warp > 0:

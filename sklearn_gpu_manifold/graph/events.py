@@ -106,7 +106,9 @@ def event_matvec(
         result = chosen.download(totals)
     if weight is None:
         return result
-    result = np.multiply(result, weight, out=np.zeros_like(result * weight), where=result != 0)
+    result = np.multiply(
+        result, weight, out=np.zeros(result.size, np.result_type(result, weight)), where=result != 0
+    )
     return result.astype(dtype) if dtype.kind == "f" else result
 
 

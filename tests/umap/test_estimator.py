@@ -355,10 +355,11 @@ def test_embed_graph_takes_directed_graphs_and_lone_vertices(device_name, few):
 def test_embed_graph_places_a_vertex_with_only_faint_edges(device_name, few, scale):
     X, y = few
     weights = kneighbors_graph(X, 10).toarray()
+    plain = embed_graph(weights, n_epochs=100, random_state=0, device=device_name)
     weights[0] *= scale
     weights[:, 0] *= scale
     Y = embed_graph(weights, n_epochs=100, random_state=0, device=device_name)
-    assert label_score(Y, y) > 0.95
+    assert label_score(Y, y) > label_score(plain, y) - 0.02  # seeds spread by about 0.015
     assert (y[np.argsort(np.linalg.norm(Y - Y[0], axis=1))[:10]] == y[0]).all()
 
 

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from typing import Any
+from unittest import mock
 
 import numba
 from llvmlite import binding as llvm
 from llvmlite import ir
 from numba import extending, types
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 
 from .. import vocabulary
 from ..binding import Dialect
@@ -91,14 +95,43 @@ _DIALECT = Dialect(
 )
 
 
+class _Library(JITCodeLibrary):
+    """Leaves helpers unoptimised until they are inlined into the entry.
+
+    numba would optimise each one, and again within each caller. Once is quicker to compile, and
+    lets the vectoriser see `Static` values.
+    """
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+        if self.name == "entry":
+            super()._optimize_functions(module)
+
+    def _optimize_final_module(self) -> None:
+        if self.name == "entry":
+            super()._optimize_final_module()
+
+    def _finalize_final_module(self) -> None:
+        """Keep the code for linking, and generate none of it here: it never runs from numba."""
+        self._finalized = True
+        self._shared_module = self._get_module_for_linking().clone()
+        self.whole_module = self._final_module.clone()
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"
+        super()._finalize_final_module()
+
+
+@global_compiler_lock
 def compile_module(signature: Signature) -> Any:
     """The kernel as optimised LLVM that exports `entry`, in numba's calling convention."""
     template = _ENTRY % _LEADING[signature.style]
     entry = _DIALECT.entry(signature, template, atomic_add=vocabulary.atomic_add)
     parameters = [parameter_type(*parameter) for parameter in signature.parameters()]
     kinds = (types.CPointer(types.int64), *[types.int64] * 3, *parameters)
-    compiled = numba.njit(types.int64(*kinds), **_OPTIONS)(entry).overloads[kinds]
-    module = llvm.parse_assembly(compiled.library.get_llvm_str())
+    with mock.patch.object(cpu_target.target_context.codegen(), "_library_class", _Library):
+        compiled = numba.njit(types.int64(*kinds), **_OPTIONS)(entry).overloads[kinds]
+    module = compiled.library.whole_module
     for function in module.functions:
         if function.name == compiled.fndesc.mangled_name:
             function.name = "entry"

@@ -6,7 +6,6 @@ from typing import Any
 from unittest import mock
 
 import numba
-from llvmlite import binding as llvm
 from llvmlite import ir
 from numba import extending, types
 from numba.core.codegen import JITCodeLibrary

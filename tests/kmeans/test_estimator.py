@@ -124,7 +124,7 @@ def test_the_best_of_the_runs_is_kept(X, n_init, n_runs):
 def test_verbose_logs_each_run(X, caplog, init, n_runs):
     with caplog.at_level(logging.INFO, "sklearn_gpu_manifold.kmeans"):
         KMeans(3, init=init).fit(X)
-        assert not caplog.messages
+        assert not [record for record in caplog.records if "kmeans" in record.name]
         KMeans(3, init=init, verbose=1).fit(X)
     assert sum("inertia" in message for message in caplog.messages) == n_runs
 

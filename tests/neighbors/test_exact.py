@@ -40,8 +40,8 @@ def test_every_metric_against_brute_force(device, metric, layout, data):
     k = data.draw(st.integers(1, n_rows))
     rng = np.random.default_rng(data.draw(st.integers(0, 99)))
     X = rng.uniform(-1.5, 1.5, (n_rows + n_new, n_features))
-    X = np.round(X) if data.draw(st.booleans(), "ties") else X
-    X *= rng.random(X.shape) < data.draw(st.sampled_from([0.05, 0.3, 1]), "density")
+    X = np.round(X) if data.draw(st.booleans(), label="ties") else X
+    X *= rng.random(X.shape) < data.draw(st.sampled_from([0.05, 0.3, 1]), label="density")
     X = (np.abs(X) if metric == "hellinger" else X).astype(np.float32)
     X = sparse.csr_array(X) if layout == "sparse" else X
     parameters = {"p": data.draw(st.sampled_from([1.5, 3, 40]))} if metric == "minkowski" else {}

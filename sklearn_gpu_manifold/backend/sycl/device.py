@@ -39,13 +39,17 @@ def device_names() -> list[str]:
     return names
 
 
+# One queue a device, however it is named: dpnp does not mix the arrays of two queues.
+_queue_of = functools.cache(dpctl.SyclQueue)
+
+
 @functools.cache
-def _queue(device: Any) -> Any:
+def _queue(selector: Any) -> Any:
     try:
-        return dpctl.SyclQueue(device)
-    except dpctl.SyclQueueCreationError as error:
+        return _queue_of(dpctl.SyclDevice(selector))
+    except dpctl.SyclDeviceCreationError as error:
         raise DeviceUnavailableError(
-            f"No SYCL device matches {device!r}; there are {', '.join(device_names())}."
+            f"No SYCL device matches {selector!r}; there are {', '.join(device_names())}."
         ) from error
 
 

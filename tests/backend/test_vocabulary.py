@@ -207,3 +207,11 @@ def test_array_operations(device, dtype):
 def test_large_transfers(device):
     host = rng.random((3001, 1001))
     assert_array_equal(device.download(device.upload(host.T)), host.T)
+
+
+def test_offsets_of_flags_never_race_their_conversion(device):
+    for _ in range(30):
+        flags = rng.integers(2, size=20_000, dtype=np.uint8)
+        assert_array_equal(
+            device.download(device.offsets(device.upload(flags)))[1:], flags.cumsum()
+        )

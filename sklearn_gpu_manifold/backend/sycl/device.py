@@ -77,6 +77,10 @@ class SyclDevice(Device):
         self._placement = {"sycl_queue": self._queue}
         self._programs = _PROGRAMS[self._queue.sycl_context, device]
 
+    def offsets(self, counts: Array) -> Array:
+        """Convert first: dpctl 0.17's running sum can start before its own conversion has ended."""
+        return super().offsets(counts.astype(np.int64))
+
     def upload(self, array: NDArray[Any]) -> Array:
         return dpnp.asarray(np.require(array, requirements=["C", "E"]), **self._placement)
 

@@ -101,6 +101,14 @@ class _Library(JITCodeLibrary):
     lets the vectoriser see `Static` values.
     """
 
+    def add_ir_module(self, module: Any) -> None:
+        """Take differences as written. Reordered, `total + (x - pivot)` would lose its digits."""
+        for block in (block for function in module.functions for block in function.blocks):
+            for instruction in block.instructions:
+                if instruction.opname == "fsub":
+                    instruction.flags = [flag for flag in instruction.flags if flag != "reassoc"]
+        super().add_ir_module(module)
+
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
         if self.name == "entry":

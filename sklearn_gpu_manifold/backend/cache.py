@@ -9,6 +9,7 @@ import logging
 import os
 import sys
 import tempfile
+import time
 import types
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
@@ -24,6 +25,7 @@ from .signature import Signature
 CACHE_VARIABLE = "SKLEARN_GPU_MANIFOLD_CACHE"
 
 _DIGEST_BYTES = 32
+_LONGEST_WAIT = 30  # seconds, for another process's compile: that process may be suspended
 _logger = logging.getLogger(__name__)
 
 
@@ -37,19 +39,61 @@ def cached_binary(signature: Signature, target: str, build: Callable[[], bytes])
     description = "\n".join([target, repr(signature[1:]), *_sources(signature)])
     key = hashlib.sha256(description.encode()).hexdigest()[:32]
     path = cache_directory() / f"{signature.kernel.__name__}-{key}.bin"
-    with contextlib.suppress(OSError):
-        stored = path.read_bytes()
-        digest, binary = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
-        if hashlib.sha256(binary).digest() == digest:
+    if binary := _read(path):
+        return binary
+    with _turn_to_compile(path.parent, int(key[:7], 16)):
+        if binary := _read(path):  # another process has just compiled it
             return binary
-    _logger.info("Compiling %s; later runs reuse it.", signature.kernel.__name__)
-    binary = build()
-    with contextlib.suppress(OSError):  # an unwritable cache costs only a compile
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
-            partial.write(hashlib.sha256(binary).digest() + binary)
-        os.replace(partial.name, path)
+        _logger.info("Compiling %s; later runs reuse it.", signature.kernel.__name__)
+        binary = build()
+        with contextlib.suppress(OSError):  # an unwritable cache costs only a compile
+            _write(path, binary)
     return binary
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    digest, binary = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
+    return binary if hashlib.sha256(binary).digest() == digest else None
+
+
+def _write(path: Path, binary: bytes) -> None:
+    """Make the entry appear whole or not at all, readable by those who may read its folder."""
+    handle, partial = tempfile.mkstemp(dir=path.parent)
+    try:
+        with open(handle, "wb") as file:
+            file.write(hashlib.sha256(binary).digest() + binary)
+        os.chmod(partial, path.parent.stat().st_mode & 0o644)
+        os.replace(partial, path)
+    except BaseException:
+        os.unlink(partial)
+        raise
+
+
+@contextlib.contextmanager
+def _turn_to_compile(folder: Path, slot: int) -> Iterator[None]:
+    """Make the folder, and wait while another process compiles the same kernel.
+
+    The lock only saves work, so the body runs without it where it cannot be had. It is on one byte
+    of a file, which the system releases if its holder dies, and which no forked child inherits.
+    """
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError, ImportError):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            import fcntl  # not on Windows
+
+            handle = os.open(folder / ".lock", os.O_RDWR | os.O_CREAT, 0o600)
+            stack.callback(os.close, handle)
+            deadline = time.monotonic() + _LONGEST_WAIT
+            while time.monotonic() < deadline:
+                with contextlib.suppress(BlockingIOError):
+                    fcntl.lockf(handle, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, slot)
+                    break
+                time.sleep(0.02)
+        yield
 
 
 @functools.cache

@@ -60,7 +60,7 @@ def test_the_key_covers_all_that_a_kernel_reaches(folder):
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[:-1] + b"?"])
 def test_a_damaged_entry_is_rebuilt(folder, damage):
     fetch(b"first")
-    (path,) = folder.iterdir()
+    (path,) = folder.glob("*.bin")
     path.write_bytes(damage(path.read_bytes()))
     assert fetch(b"second") == b"second"
     assert fetch(b"third") == b"second"

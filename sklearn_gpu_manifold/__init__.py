@@ -1,6 +1,6 @@
 """UMAP, t-SNE, k-means and HDBSCAN as scikit-learn estimators, on CPUs and GPUs."""
 
-from .backend import DeviceUnavailableError, available_devices
+from .backend import DeviceUnavailableError, available_devices, memory_budget
 from .hdbscan import HDBSCAN
 from .kmeans import KMeans
 from .neighbors import KNeighborsTransformer
@@ -18,6 +18,7 @@ __all__ = [
     "KMeans",
     "KNeighborsTransformer",
     "available_devices",
+    "memory_budget",
     "patch_sklearn",
     "unpatch_sklearn",
 ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import inspect
 import logging
 import warnings
 from collections.abc import Callable, Iterator
@@ -12,17 +13,20 @@ from numbers import Integral
 from typing import Any, Self, TypeVar
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import BaseEstimator
-from sklearn.utils import assert_all_finite, check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
 
 from ._sklearn import Interval
 from .backend import Device, DeviceUnavailableError, is_sycl_object, select_device, thread_count
-from .matrices import DeviceMatrix, HostMatrix, check_csr_structure, upload_matrix
+from .inputs import Source, checked_source
+from .matrices import DeviceMatrix
+from .progress import reporting
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 """The version of pickled state. Raise it, with a migration, when an estimator's state changes."""
+
+_IF_TOO_LARGE = "Fit on a sample and apply the model to the rest, or use another device."
 
 _logger = logging.getLogger(__name__)
 
@@ -43,7 +47,7 @@ _remembered_draw = functools.lru_cache(_draw)  # seeding a generator takes as lo
 
 
 class DeviceEstimator(BaseEstimator):
-    """An estimator with the parameters `device` and `n_jobs`, and the attribute `device_`.
+    """An estimator with the parameters `device`, `n_jobs` and `verbose`, fitted on `device_`.
 
     Its fitted attributes are NumPy and SciPy objects. What it keeps on a device goes through
     `_cached`, and is left out of pickles.
@@ -51,6 +55,7 @@ class DeviceEstimator(BaseEstimator):
 
     device: Any
     n_jobs: int | None
+    verbose: bool | int
 
     _parameter_constraints: dict[str, Any] = {
         "device": "no_validation",  # select_device says what it accepts
@@ -59,41 +64,74 @@ class DeviceEstimator(BaseEstimator):
             Interval(Integral, 1, None, closed="left"),
             Interval(Integral, None, -1, closed="right"),
         ],
+        "verbose": ["verbose"],
     }
 
     @contextlib.contextmanager
-    def _fitting(
-        self, X: Any, *, finite: bool = True, **checks: Any
-    ) -> Iterator[tuple[Device, DeviceMatrix]]:
-        """Check the parameters and `X`, and give the chosen device with `X` on it.
+    def _fitting_source(self, X: Any, **checks: Any) -> Iterator[tuple[Device, Source]]:
+        """Check the parameters and `X`, and give the chosen device with `X` not yet on it.
 
-        If the body raises or is interrupted, the estimator is left as it was. A sparse `X` keeps
-        its stored zeros. `checks` go to scikit-learn's `check_array`.
+        If the body raises or is interrupted, the estimator is left as it was. `checks` go to
+        `checked_source`.
         """
         before = dict(self.__dict__)
         try:
             self._validate_params()
-            X = self._checked(X, reset=True, **checks)
-            device = select_device(
-                self.device, self.n_jobs, size=X.size, needs_float64=X.dtype == np.float64
-            )
+            source = checked_source(X, self, **checks)
+            device = source.choose_device(self.device, self.n_jobs)
             self.device_ = device.name
-            _logger.info("Fitting %s on %s.", type(self).__name__, device.name)
             self._device_cache: dict[Any, Any] = {}
-            with device.activate():
-                yield device, self._uploaded(device, X, finite)
+            with self._reporting(), device.activate():
+                _logger.info("Fitting %s on %s.", type(self).__name__, device.name)
+                yield device, source
+                device.synchronize()  # what is cached may next be used on another stream
         except BaseException:
             self.__dict__ = before
             raise
 
     @contextlib.contextmanager
-    def _applying(
-        self, X: Any, *, finite: bool = True, **checks: Any
-    ) -> Iterator[tuple[Device, DeviceMatrix]]:
-        """Check new rows against the fit, and give the fitted device with the rows on it."""
-        with self._fitted_device() as device:
-            X = self._checked(X, reset=False, **checks)
-            yield device, self._uploaded(device, X, finite)
+    def _fitting(self, X: Any, **checks: Any) -> Iterator[tuple[Device, DeviceMatrix]]:
+        """`_fitting_source`, with all of `X` on the device, unless the fit would not fit there."""
+        with self._fitting_source(X, **checks) as (device, source):
+            job = "{} on {:,} x {:,} values".format(type(self).__name__, *source.shape)
+            device.require(self._bytes_to_fit(device, source), job, _IF_TOO_LARGE)
+            yield device, source.upload(device)
+
+    def _bytes_to_fit(self, device: Device, source: Source) -> float:
+        """About the most memory that a fit takes."""
+        return source.bytes_to_upload(device)
+
+    @contextlib.contextmanager
+    def _applying_source(self, X: Any, **checks: Any) -> Iterator[tuple[Device, Source]]:
+        """Check new rows against the fit, and give the fitted device with the rows not yet on it.
+
+        `Source.map` then streams them through it.
+        """
+        with self._fitted_device() as device, self._reporting():
+            yield device, checked_source(X, self, reset=False, **checks)
+
+    @contextlib.contextmanager
+    def _applying(self, X: Any, **checks: Any) -> Iterator[tuple[Device, DeviceMatrix]]:
+        """`_applying_source`, with all the rows on the device at once."""
+        with self._applying_source(X, **checks) as (device, source):
+            yield device, source.upload(device)
+
+    def _rowwise(
+        self,
+        X: Any,
+        compute: Callable[[Device, DeviceMatrix], Any],
+        row_bytes: Callable[[], int],
+        **checks: Any,
+    ) -> Any:
+        """A result for each new row, in batches that fit, as the kind of array that `X` is.
+
+        `compute` is as in `Source.map`. `row_bytes` gives the memory that it takes for a row.
+        """
+        with self._applying_source(X, **checks) as (device, source):
+            return source.map(device, functools.partial(compute, device), row_bytes())
+
+    def _reporting(self) -> contextlib.AbstractContextManager[None]:
+        return reporting(self.verbose, getattr(self, "tqdm_kwds", None))
 
     @contextlib.contextmanager
     def _fitted_device(self) -> Iterator[Device]:
@@ -112,36 +150,12 @@ class DeviceEstimator(BaseEstimator):
 
     def _cached(self, name: str, build: Callable[[], Cached]) -> Cached:
         """Something on the fitted device, built on first use after a fit or a load."""
-        key = (name, self.device_, thread_count(self.n_jobs))
-        if key not in self._device_cache:
-            self._device_cache[key] = build()
-        return self._device_cache[key]
-
-    def _checked(self, X: Any, **checks: Any) -> HostMatrix:
-        if isinstance(X, np.ndarray) and not X.dtype.isnative:
-            X = X.astype(X.dtype.newbyteorder("="))
-        if sparse.issparse(X) and X.format in ("csr", "csc") and X.ndim == 2:
-            check_csr_structure(X if X.format == "csr" else X.T)
-        checks = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"} | checks
-        try:
-            matrix = validate_data(self, X, ensure_all_finite=False, order="C", **checks)
-        except (TypeError, ValueError) as error:
-            if text := _text_columns(X):
-                raise ValueError(
-                    f"X must be numeric, but these columns are not: {text}."
-                ) from error
-            raise
-        if sparse.issparse(matrix) and not matrix.has_canonical_format:
-            matrix = matrix.copy()
-            matrix.sum_duplicates()
-        return matrix
-
-    def _uploaded(self, device: Device, X: HostMatrix, finite: bool) -> DeviceMatrix:
-        matrix = upload_matrix(device, X)
-        if finite and not np.isfinite(matrix.magnitude):  # scikit-learn words the error
-            assert_all_finite(X, estimator_name=type(self).__name__, input_name="X")
-            raise ValueError("Input X contains NaN or infinity.")
-        return matrix
+        setting = self.device_, thread_count(self.n_jobs)
+        built_for, value = self._device_cache.get(name, (None, None))
+        if built_for != setting:
+            value = build()
+            self._device_cache[name] = setting, value
+        return value
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -168,15 +182,13 @@ class DeviceEstimator(BaseEstimator):
                 f"This {type(self).__name__} was saved in format {version}, and this release reads "
                 f"formats up to {FORMAT_VERSION}. Upgrade sklearn-gpu-manifold to load it."
             )
+        if version < FORMAT_VERSION:
+            for name, parameter in inspect.signature(type(self)).parameters.items():
+                if name not in state and parameter.default is not parameter.empty:
+                    state[name] = parameter.default  # a parameter that was added since
+            self._migrate(state, version)
         super().__setstate__(state)
 
-
-def _text_columns(X: Any) -> list[Any]:
-    """The names of a data frame's columns that do not convert to numbers."""
-    names = []
-    for name in getattr(X, "columns", ()):
-        try:
-            np.asarray(X[name], dtype=np.float64)
-        except (TypeError, ValueError):
-            names.append(name)
-    return names
+    @staticmethod
+    def _migrate(state: dict[str, Any], version: int) -> None:
+        """Bring the fitted state of an earlier format up to date, in place."""

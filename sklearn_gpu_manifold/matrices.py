@@ -20,9 +20,10 @@ from .backend import (
     team_max,
     team_share,
 )
+from .mirror import Mirror
 
 HostMatrix: TypeAlias = Any
-"""A two-dimensional NumPy array, or a SciPy CSR matrix or array."""
+"""A two-dimensional NumPy array, a `Mirror` of one, or a SciPy CSR matrix or array."""
 
 MOST_ROWS = 2**31 - 2**10
 """Row and column numbers are int32, with room for padding. Offsets into a matrix are int64."""
@@ -62,6 +63,11 @@ class DeviceMatrix(NamedTuple):
         """Whether `values` is a `Csr`."""
         return isinstance(self.values, Csr)
 
+    def take(self, device: Device, rows: slice | NDArray[Any]) -> DeviceMatrix:
+        """Some of the rows. Those that came on a device stay there."""
+        host = self.host
+        return upload_matrix(device, host.take(rows) if isinstance(host, Mirror) else host[rows])
+
 
 def upload_matrix(device: Device, matrix: HostMatrix) -> DeviceMatrix:
     """Put a float32 or float64 matrix on the device. A sparse one must have a valid structure."""
@@ -70,7 +76,10 @@ def upload_matrix(device: Device, matrix: HostMatrix) -> DeviceMatrix:
     if sparse.issparse(matrix):
         values = upload_csr(device, matrix)
         return DeviceMatrix(matrix, values, largest_magnitude(device, values.data))
-    values = device.upload(matrix)
+    if isinstance(matrix, Mirror) and matrix.device.name == device.name:
+        values = matrix.values
+    else:
+        values = device.upload(np.asarray(matrix))
     return DeviceMatrix(matrix, values, largest_magnitude(device, values))
 
 
@@ -89,6 +98,20 @@ def check_csr_structure(matrix: Any) -> None:
     used = matrix.indices[: matrix.indptr[-1]]
     if used.size and not 0 <= used.min() <= used.max() < matrix.shape[1]:
         raise ValueError("The sparse matrix is malformed: a column index is out of range.")
+
+
+def check_sparse_structure(matrix: Any) -> None:
+    """`check_csr_structure` for any input, before SciPy converts it and trusts its indices."""
+    if sparse.issparse(matrix) and matrix.format in ("csr", "csc") and matrix.ndim == 2:
+        check_csr_structure(matrix if matrix.format == "csr" else matrix.T)
+
+
+def canonical_csr(matrix: HostMatrix) -> HostMatrix:
+    """A CSR matrix with sorted indices and no repeats, copied if need be. Dense rows pass."""
+    if sparse.issparse(matrix) and not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix
 
 
 def upload_csr(device: Device, matrix: Any) -> Csr:

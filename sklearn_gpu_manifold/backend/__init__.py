@@ -2,7 +2,9 @@
 
 from .declarations import Array, Item, Local, Scalar, Static, Team, device_function, kernel
 from .device import Device, DeviceUnavailableError
+from .exchange import Origin, like, origin_of, to_host
 from .functions import group_sum, random_below, random_bits, random_unit, scramble
+from .memory import memory_budget
 from .selection import DeviceStatus, available_devices, is_sycl_object, select_device
 from .threads import thread_count
 from .vocabulary import (
@@ -42,6 +44,7 @@ __all__ = [
     "DeviceUnavailableError",
     "Item",
     "Local",
+    "Origin",
     "Scalar",
     "Static",
     "Team",
@@ -64,8 +67,11 @@ __all__ = [
     "is_sycl_object",
     "kernel",
     "leading_zeros",
+    "like",
     "local_id",
     "local_range",
+    "memory_budget",
+    "origin_of",
     "prefetch",
     "private_array",
     "random_below",
@@ -80,5 +86,6 @@ __all__ = [
     "team_share",
     "team_sum",
     "thread_count",
+    "to_host",
     "trailing_zeros",
 ]

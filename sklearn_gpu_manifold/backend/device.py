@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -14,10 +15,13 @@ from numpy.typing import DTypeLike, NDArray
 
 from .declarations import Array
 from .fourier import Convolution
+from .memory import budget, in_units
 from .signature import Signature, Style, flatten
 from .tile import PORTABLE_TILE, TileShape
 
 Shape = int | tuple[int, ...]
+
+_SURELY_FREE = 2**24  # bytes. Asking how much is free would show in the time of a smaller job.
 
 # Compilers of the numba family are not re-entrant across threads.
 _compile_lock = threading.RLock()
@@ -129,6 +133,11 @@ class Device(ABC):
         """The integers below `stop`."""
         return self._library.arange(stop, dtype=dtype, **self._placement)
 
+    def contiguous(self, array: Array, dtype: DTypeLike) -> Array:
+        """One of the device's arrays in C order and of this type: itself, if it already is."""
+        is_ready = array.dtype == dtype and array.flags["C_CONTIGUOUS"]
+        return array if is_ready else array.astype(dtype, order="C")
+
     def argsort(self, keys: Array) -> Array:
         """The int32 permutation that sorts a vector; equal keys keep their order."""
         return self._library.argsort(keys, kind="stable").astype(np.int32)
@@ -156,9 +165,27 @@ class Device(ABC):
     def convolution(self, rows: int, columns: int) -> Convolution:
         """The buffers and plans for convolving grids of this shape."""
 
-    @abstractmethod
     def free_memory(self) -> int:
-        """About how many bytes can still be allocated."""
+        """About how many bytes can still be allocated, within any `memory_budget`."""
+        return min(self._free_memory(), budget.get() or sys.maxsize)
+
+    def share_that_fits(self, n_bytes: float) -> float:
+        """How much of a job of this size the free memory holds, up to 1."""
+        if n_bytes <= min(_SURELY_FREE, budget.get() or _SURELY_FREE):
+            return 1.0
+        return min(self.free_memory() / n_bytes, 1.0)
+
+    def require(self, n_bytes: float, job: str, advice: str = "") -> None:
+        """Refuse a job that needs more than the free memory, before it starts."""
+        if self.share_that_fits(n_bytes) < 1:
+            raise MemoryError(
+                f"{job} needs about {in_units(n_bytes)} on {self.name}, and "
+                f"{in_units(self.free_memory())} is free. {advice}".strip()
+            )
+
+    @abstractmethod
+    def _free_memory(self) -> int:
+        """`free_memory`, by the device's own account."""
 
     def synchronize(self) -> None:  # noqa: B027
         """Wait for the work that has been issued."""

@@ -23,6 +23,7 @@ _REQUIRES = {
         'run pip install ".[sycl]" in a clone of sklearn-gpu-manifold, on Linux with Python 3.11',
     ),
 }
+_GPUS = ("cuda", "level_zero:gpu,opencl:gpu")
 _CUDA_NAME = re.compile(r"cuda(?::(\d+))?")
 _SYCL_NAME = re.compile(r"(opencl|level_zero|cpu|gpu|accelerator|\d+)([:,]\w+)*")
 
@@ -64,19 +65,28 @@ def available_devices() -> list[DeviceStatus]:
 
 
 def select_device(
-    request: Any, n_jobs: int | None = None, *, size: int = 0, needs_float64: bool = False
+    request: Any,
+    n_jobs: int | None = None,
+    *,
+    size: int = 0,
+    needs_float64: bool = False,
+    home: str | None = None,
 ) -> Device:
-    """The device for `request`. `size` is the number of input values, which guides `"auto"`."""
+    """The device for `request`.
+
+    `"auto"` takes `home`, the device that holds the input, or goes by `size`, its number of values.
+    """
     if is_sycl_object(request):
         device: Device = _backend("sycl").SyclDevice(request)
     elif request == "cpu":
         device = _backend("cpu").CpuDevice(n_jobs)
     elif request == "auto":
-        gpus = _gpus(n_jobs, []) if size >= GPU_WORTHY_SIZE else ()
+        requests = (home,) if home else _GPUS if size >= GPU_WORTHY_SIZE else ()
+        gpus = _usable(requests, n_jobs, [])
         able = (gpu for gpu in gpus if gpu.has_float64 or not needs_float64)
         device = next(able, None) or select_device("cpu", n_jobs)
     elif request == "gpu":
-        device = _first_gpu(n_jobs)
+        device = _first_gpu(home, n_jobs)
     elif isinstance(request, str) and (match := _CUDA_NAME.fullmatch(request)):
         device = _backend("cuda").CudaDevice(int(match[1] or 0), n_jobs)
     elif isinstance(request, str) and _SYCL_NAME.fullmatch(request):
@@ -108,17 +118,17 @@ def _backend(name: str) -> Any:
         raise DeviceUnavailableError(f"The {name} backend does not load: {error}") from error
 
 
-def _gpus(n_jobs: int | None, reasons: list[str]) -> Iterator[Device]:
-    """The first GPU of each backend that has one. Why the others have none goes to `reasons`."""
-    for request in ("cuda", "level_zero:gpu,opencl:gpu"):
+def _usable(requests: tuple[str, ...], n_jobs: int | None, reasons: list[str]) -> Iterator[Device]:
+    """The devices that can be used. Why the others cannot goes to `reasons`."""
+    for request in requests:
         try:
             yield select_device(request, n_jobs)
         except DeviceUnavailableError as error:
             reasons.append(str(error))
 
 
-def _first_gpu(n_jobs: int | None) -> Device:
+def _first_gpu(home: str | None, n_jobs: int | None) -> Device:
     reasons: list[str] = []
-    for gpu in _gpus(n_jobs, reasons):
+    for gpu in _usable((home,) if home and "cpu" not in home else _GPUS, n_jobs, reasons):
         return gpu
     raise DeviceUnavailableError(" ".join(["No GPU can be used.", *reasons]))

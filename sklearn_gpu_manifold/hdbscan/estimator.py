@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import logging
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -14,9 +15,10 @@ from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from .._sklearn import Interval, StrOptions
-from ..backend import Device, select_device
+from ..backend import Device, like, select_device
 from ..base import DeviceEstimator
 from ..neighbors import METRIC_CONSTRAINT
+from ..progress import stage
 from .centers import centroids, dense_rows, medoid_rows
 from .condense import condense
 from .exclusions import find_exclusions, finite_rows, mark_exclusions, with_excluded_rows
@@ -25,6 +27,8 @@ from .linkage import labels_at_cut, one_core
 from .precomputed import symmetric_distances
 from .selection import label_rows, select_clusters
 from .spanning import check_algorithm, spanning_tree
+
+_logger = logging.getLogger(__name__)
 
 _ROWS_FOR_THREADS = 200_000  # under this, waking threads costs a light pass over rows its gain
 _NEED_NO_SEARCH = (
@@ -80,6 +84,8 @@ class HDBSCAN(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, F
     prediction_data, gen_min_span_tree, approx_min_span_tree, core_dist_n_jobs
         The `hdbscan` package's, accepted and not needed: prediction always works, the tree is
         always kept and exact, and `n_jobs` sets the threads.
+    verbose : bool, default=False
+        Whether to show progress.
     device : str, dpctl device or dpctl queue, default="auto"
         Where to compute: "auto", "cpu", "gpu", "cuda", "cuda:1" or a dpctl filter string.
 
@@ -161,6 +167,7 @@ class HDBSCAN(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, F
         gen_min_span_tree: bool = False,
         approx_min_span_tree: bool = True,
         core_dist_n_jobs: int | None = None,
+        verbose: bool = False,
         device: Any = "auto",
     ) -> None:
         self.min_cluster_size = min_cluster_size
@@ -181,6 +188,7 @@ class HDBSCAN(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, F
         self.gen_min_span_tree = gen_min_span_tree
         self.approx_min_span_tree = approx_min_span_tree
         self.core_dist_n_jobs = core_dist_n_jobs
+        self.verbose = verbose
         self.device = device
 
     def fit(self, X: Any, y: None = None) -> Self:
@@ -214,11 +222,17 @@ class HDBSCAN(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, F
             else:
                 self._rows, self._exclusions = data.host, find_exclusions(data)
                 rows = finite_rows(device, data, self._exclusions)
+            stage(_logger, "Building the spanning tree")
             tree = spanning_tree(device, rows, self._settings)
             self._stored_tree = with_excluded_rows(tree, self._exclusions)._asdict()
+            stage(_logger, "Choosing clusters")
             self._condense()
             self._choose_clusters()
         return self
+
+    def fit_predict(self, X: Any, y: None = None) -> NDArray[np.int64]:
+        """`fit`, then return `labels_`."""
+        return like(X, self.fit(X).labels_)
 
     def predict(self, X: Any) -> NDArray[np.int64]:
         """Label new rows by the fitted clusters. A fitted row gets its fitted label.
@@ -354,7 +368,7 @@ class HDBSCAN(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, F
         for name in ("centroids_", "medoids_"):
             self.__dict__.pop(name, None)
         if self.store_centers in ("centroid", "both"):
-            self.centroids_ = centroids(self._rows, self.labels_, self.probabilities_)
+            self.centroids_ = centroids(self._rows[:], self.labels_, self.probabilities_)
         if self.store_centers in ("medoid", "both"):
             kept = np.flatnonzero(self._exclusions == 0)
             with self._fitted_device() as device:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..backend import Device
-from ..matrices import DeviceMatrix, upload_matrix
+from ..matrices import DeviceMatrix
 from .linkage import SpanningTree
 
 INFINITE, MISSING = -2, -3
@@ -30,7 +30,7 @@ def find_exclusions(data: DeviceMatrix) -> NDArray[np.int8]:
 
 def finite_rows(device: Device, data: DeviceMatrix, exclusions: NDArray[np.int8]) -> DeviceMatrix:
     """The rows that are not excluded."""
-    return upload_matrix(device, data.host[exclusions == 0]) if exclusions.any() else data
+    return data.take(device, exclusions == 0) if exclusions.any() else data
 
 
 def with_excluded_rows(tree: SpanningTree, exclusions: NDArray[np.int8]) -> SpanningTree:

@@ -11,7 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..backend import Device
 from ..base import DeviceEstimator
-from ..matrices import HostMatrix, upload_matrix
+from ..matrices import DeviceMatrix, HostMatrix, upload_matrix
+from ..neighbors import NEIGHBOR_BYTES
 from . import scores
 from .condense import Hierarchy
 from .exclusions import INFINITE, MISSING
@@ -22,6 +23,8 @@ from .selection import Selection
 from .trees import CondensedTree, MinimumSpanningTree, SingleLinkageTree
 
 Result = TypeVar("Result")
+
+_PLACE_BYTES = 64  # a new row's place in the tree, its label and its probability
 
 
 def on_first_use(build: Callable[[Any], Result]) -> Any:
@@ -113,14 +116,22 @@ class FittedTrees(DeviceEstimator):
         return self._cached("predictor", build)
 
     def _predict(self, X: Any) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-        check_is_fitted(self, "labels_")
-        with self._applying(X, finite=False, dtype=self._rows.dtype) as (device, data):
-            return self._predictor(device).predict(data)
+        return self._answer(X, Predictor.predict, lambda: _PLACE_BYTES)
 
     def _shares(self, X: Any) -> NDArray[Any]:
+        return self._answer(X, Predictor.shares, lambda: 16 * len(self._selection().clusters))
+
+    def _answer(
+        self, X: Any, ask: Callable[[Predictor, DeviceMatrix], Any], row_bytes: Callable[[], int]
+    ) -> Any:
         check_is_fitted(self, "labels_")
-        with self._applying(X, finite=False, dtype=self._rows.dtype) as (device, data):
-            return self._predictor(device).shares(data)
+        return self._rowwise(
+            X,
+            lambda device, data: ask(self._predictor(device), data),
+            lambda: row_bytes() + 2 * self._settings["min_samples"] * NEIGHBOR_BYTES,
+            finite=False,
+            dtype=self._rows.dtype,
+        )
 
     def _fitted_shares(self) -> NDArray[Any]:
         with self._fitted_device() as device:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ..backend import Device
 from ..distance.metrics import device_metric
 from ..distance.space import Space
-from ..matrices import DeviceMatrix, upload_matrix
+from ..matrices import DeviceMatrix
 from ..neighbors import NeighborSearch
 from .condense import Hierarchy
 from .exclusions import find_exclusions, mark_exclusions
@@ -136,4 +136,4 @@ class Predictor:
             return
         for start in range(0, len(rows), size):
             part = rows[start : start + size]
-            yield part, upload_matrix(self._device, data.host[part])
+            yield part, data.take(self._device, part)

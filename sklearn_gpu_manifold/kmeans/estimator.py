@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import warnings
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, NamedTuple, Self
 
@@ -17,10 +17,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
 
 from .._sklearn import Interval, StrOptions, check_sample_weight
-from ..backend import Array, Device
+from ..backend import Array, Device, like, to_host
 from ..base import DeviceEstimator
 from ..distance.euclidean import safe_scale
+from ..inputs import Source
 from ..matrices import DeviceMatrix
+from ..progress import stage
 from .assignment import nearest_centers
 from .lloyd import Clustering, lloyd
 from .measures import all_distances, inertia, mean_variance
@@ -29,6 +31,8 @@ from .samples import Samples, copy_rows, make_centers, prepare, scaled, unit_row
 from .seeding import plus_plus_rows, random_rows
 
 logger = logging.getLogger(__name__)
+
+_BYTES_PER_ROW = 64  # a new row's label, norm and bounds
 
 _AUTO_RESTARTS = 10  # where the start is not greedy
 _TIED_INERTIA = 1e-4  # runs that are further apart than this cannot have found the same clusters
@@ -112,7 +116,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
         "n_init": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
         "max_iter": [Interval(Integral, 1, None, closed="left")],
         "tol": [Interval(Real, 0, None, closed="left")],
-        "verbose": ["verbose"],
         "random_state": ["random_state"],
         "copy_x": ["boolean"],
         "algorithm": [StrOptions({"lloyd", "elkan"})],
@@ -166,13 +169,16 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
         with self._fitting(X) as (device, data):
             n_runs = self._check_against(data)
             given = None if self._draws_start() else self._checked_centers(self.init, data)
-            problem = self._problem(device, data, sample_weight, given)
+            weights = _checked_weights(sample_weight, data.shape[0])
+            problem = self._problem(device, data, weights, given)
             samples, rng = problem.samples, check_random_state(self.random_state)
             tolerance = float(self.tol) * mean_variance(samples) if self.tol else 0.0
             options = {"spherical": self.metric == "cosine", "verbose": bool(self.verbose)}
             best = None
             for _ in range(n_runs):
+                stage(logger, "Seeding")
                 start = self._start(problem, data, given, rng)
+                stage(logger, "Lloyd's iterations")
                 run = lloyd(samples, start, int(self.max_iter), tolerance, **options)
                 if self.verbose:
                     total = self._total(problem, run.inertia)
@@ -185,30 +191,31 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
 
     def predict(self, X: ArrayLike) -> NDArray[np.int32]:
         """The nearest centre of each row of `X`, the first of them in a tie."""
-        with self._against_centers(X) as (problem, centers):
-            return _host_labels(problem, nearest_centers(problem.samples, centers))
+        with self._against_centers(X) as (device, source):
+            return source.map(device, partial(self._labels, device), _BYTES_PER_ROW)
 
     def transform(self, X: ArrayLike) -> NDArray[Any]:
         """The distance from each row of `X` to each centre, of shape (n_samples, n_clusters)."""
-        with self._against_centers(X) as (problem, centers):
-            device, is_cosine = problem.samples.device, self.metric == "cosine"
-            distances = device.download(all_distances(problem.samples, centers, not is_cosine))
-            if (factor := 0.5 if is_cosine else 1 / problem.scale) != 1:
-                distances = scaled(distances, factor)
-            distances[problem.zero_rows] = 1
-            return distances
+        with self._against_centers(X) as (device, source):
+            row_bytes = _BYTES_PER_ROW + 2 * self._n_features_out * source.dtype.itemsize
+            return source.map(device, partial(self._distances, device), row_bytes)
 
     def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
         """Minus the inertia of `X` against the fitted centres, so that higher is better."""
-        with self._against_centers(X, sample_weight) as (problem, centers):
-            nearest = nearest_centers(problem.samples, centers)
-            return -self._total(problem, inertia(problem.samples, centers, nearest))
+        with self._against_centers(X) as (device, source):
+            weights, total = _checked_weights(sample_weight, source.shape[0]), 0.0
+            for part, data in source.batches(device, _BYTES_PER_ROW):
+                own = None if weights is None else weights[part]
+                problem, centers = self._with_centers(device, data, own)
+                nearest = nearest_centers(problem.samples, centers)
+                total += self._total(problem, inertia(problem.samples, centers, nearest))
+            return -total
 
     def fit_predict(
         self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
     ) -> NDArray[np.int32]:
         """`fit`, then return `labels_`."""
-        return self.fit(X, sample_weight=sample_weight).labels_
+        return like(X, self.fit(X, sample_weight=sample_weight).labels_)
 
     def fit_transform(
         self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
@@ -246,6 +253,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
         return 1
 
     def _checked_centers(self, centers: Any, data: DeviceMatrix) -> NDArray[Any]:
+        centers = to_host(centers)
         centers = centers.toarray() if sparse.issparse(centers) else centers
         centers = check_array(centers, dtype=data.dtype, order="C", input_name="init")
         wanted = {"clusters": self.n_clusters, "features of the data": data.shape[1]}
@@ -260,10 +268,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
     def _problem(
         self, device: Device, data: DeviceMatrix, weights: Any, centers: NDArray[Any] | None
     ) -> _Problem:
-        if weights is not None:
-            weights = check_sample_weight(
-                weights, data.host, dtype=np.float64, ensure_non_negative=True
-            )
         if self.metric == "euclidean":
             reach = 0.0 if centers is None else float(max(centers.max(), -centers.min()))
             scale = safe_scale(max(data.magnitude, reach))
@@ -292,7 +296,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
             pick = plus_plus_rows if self.init == "k-means++" else random_rows
             return copy_rows(samples, pick(samples, n_clusters, rng))
         if given is None:
-            given = self._checked_centers(self.init(data.host, n_clusters, random_state=rng), data)
+            given = self._checked_centers(
+                self.init(data.host[:], n_clusters, random_state=rng), data
+            )
         start = samples.device.upload(scaled(given, problem.scale))
         return unit_rows(samples.device, start)[0] if self.metric == "cosine" else start
 
@@ -300,7 +306,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
         self.cluster_centers_ = scaled(
             problem.samples.device.download(run.centers), 1 / problem.scale
         )
-        self.labels_ = _host_labels(problem, run.labels)
+        self.labels_ = problem.samples.device.download(_with_zero_rows(problem, run.labels, 0))
         self.inertia_ = self._total(problem, run.inertia)
         self.n_iter_ = run.n_iter
         if run.n_used < self.n_clusters:
@@ -317,31 +323,48 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
             return squared / 2 + problem.zero_weight
         return squared / problem.scale / problem.scale
 
-    @contextlib.contextmanager
-    def _against_centers(self, X: Any, weights: Any = None) -> Iterator[tuple[_Problem, Centers]]:
-        """New rows and the fitted centres, both in the wider of their two precisions."""
+    def _against_centers(self, X: Any) -> AbstractContextManager[tuple[Device, Source]]:
+        """New rows, to be read in the wider of their precision and the centres'."""
         with self._fitted_device() as device:
-            fitted = np.asarray(self.cluster_centers_)
-            types: list[Any] = (
-                [np.float64, np.float32] if fitted.dtype == np.float32 else [np.float64]
-            )
-            types = types if device.has_float64 else [np.float32]
-        with self._applying(X, dtype=types) as (device, data):
-            if (
-                fitted.shape[1:] != data.shape[1:]
-                or not fitted.size
-                or not np.isfinite(fitted).all()
-            ):
-                raise ValueError(f"cluster_centers_ must be finite rows of {data.shape[1]} values.")
-            problem = self._problem(device, data, weights, fitted)
-            values = device.upload(scaled(fitted.astype(data.dtype, copy=False), problem.scale))
-            yield problem, make_centers(problem.samples, values)
+            is_single = np.asarray(self.cluster_centers_).dtype == np.float32
+            types: list[Any] = [np.float64, np.float32] if is_single else [np.float64]
+        return self._applying_source(X, dtype=types if device.has_float64 else [np.float32])
+
+    def _with_centers(
+        self, device: Device, data: DeviceMatrix, weights: Any = None
+    ) -> tuple[_Problem, Centers]:
+        fitted = np.asarray(self.cluster_centers_)
+        if fitted.shape[1:] != data.shape[1:] or not fitted.size or not np.isfinite(fitted).all():
+            raise ValueError(f"cluster_centers_ must be finite rows of {data.shape[1]} values.")
+        problem = self._problem(device, data, weights, fitted)
+        values = device.upload(scaled(fitted.astype(data.dtype, copy=False), problem.scale))
+        return problem, make_centers(problem.samples, values)
+
+    def _labels(self, device: Device, data: DeviceMatrix) -> Array:
+        problem, centers = self._with_centers(device, data)
+        return _with_zero_rows(problem, nearest_centers(problem.samples, centers), 0)
+
+    def _distances(self, device: Device, data: DeviceMatrix) -> Array:
+        problem, centers = self._with_centers(device, data)
+        is_cosine = self.metric == "cosine"
+        distances = all_distances(problem.samples, centers, not is_cosine)
+        if (factor := 0.5 if is_cosine else 1 / problem.scale) != 1:
+            distances = scaled(distances, factor)
+        return _with_zero_rows(problem, distances, 1)
 
 
-def _host_labels(problem: _Problem, labels: Array) -> NDArray[np.int32]:
-    on_host = problem.samples.device.download(labels)
-    on_host[problem.zero_rows] = 0
-    return on_host
+def _checked_weights(weights: Any, n_rows: int) -> NDArray[np.float64] | None:
+    if weights is None:
+        return None
+    rows = np.empty((n_rows, 0))
+    return check_sample_weight(to_host(weights), rows, dtype=np.float64, ensure_non_negative=True)
+
+
+def _with_zero_rows(problem: _Problem, by_row: Array, value: int) -> Array:
+    """Fill in the results of the rows that have no direction."""
+    if problem.zero_rows.size:
+        by_row[problem.samples.device.upload(problem.zero_rows)] = value
+    return by_row
 
 
 def _improves(device: Device, run: Clustering, best: Clustering) -> bool:

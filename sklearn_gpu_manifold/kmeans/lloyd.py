@@ -29,6 +29,7 @@ from ..backend import (
     team_share,
     team_sum,
 )
+from ..progress import count_steps
 from .assignment import assign_rows
 from .bounds import (
     HAS_MOVED,
@@ -126,6 +127,7 @@ def _iterate(
             step()
         counters = device.download(state.queue.counters)
         status, n_iter = int(counters[IS_HALTED]), int(counters[N_ITER])
+        count_steps(n_iter, max_iter)
         if verbose and status != _FINISHED:
             logger.info("Iteration %d is done.", n_iter)
     return state.centers, state.bounds.nearest, n_iter

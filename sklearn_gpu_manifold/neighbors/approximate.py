@@ -18,7 +18,7 @@ from ..backend import Array, Device
 from ..distance.metrics import METRICS
 from ..distance.rows import OrderedRows
 from ..distance.space import Space
-from ..matrices import DeviceMatrix, upload_matrix
+from ..matrices import DeviceMatrix
 from .cells import CellIndex, Visits
 from .direct import DirectIndex
 from .heap import Neighbors, sorted_neighbors
@@ -52,7 +52,7 @@ class _Probe:
         self._device, self._k = index.device, k
         n_rows = data.shape[0]
         drawn = np.random.default_rng(seed).choice(n_rows, min(_PROBE_ROWS, n_rows), replace=False)
-        self.queries = index.place(upload_matrix(self._device, data.host[drawn]))
+        self.queries = index.place(data.take(self._device, drawn))
         self.rows = drawn[self._device.download(self.queries.order)]
         kth = self._device.download(index.nearest(k, self.queries).distances)[:, -1:]
         self._kth = kth * (1 + 32 * np.finfo(kth.dtype).eps)  # another kernel sums in another order

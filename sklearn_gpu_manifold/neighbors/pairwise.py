@@ -9,7 +9,7 @@ from sklearn.metrics import pairwise_distances_chunked
 
 from ..backend import Array, Device, Scalar, Team, advance, kernel
 from ..distance.space import plain_conversion
-from ..matrices import DeviceMatrix
+from ..matrices import DeviceMatrix, HostMatrix
 from .index import Index, offer_distance
 
 _CHUNK_MIB = 128
@@ -53,15 +53,7 @@ class PairwiseIndex(_GivenIndex):
         self, device: Device, data: DeviceMatrix, metric: Any, parameters: dict[str, Any]
     ) -> None:
         super().__init__(device, data)
-        self._metric, self._parameters = metric, dict(parameters)
-        # These come from the fitted rows, or each chunk of queries would get a metric of its own.
-        if metric == "seuclidean" and "V" not in parameters:
-            variances = np.var(data.host, axis=0, ddof=1)
-            self._parameters["V"] = np.where(variances > 0, variances, 1)  # 0 would give NaN
-        if metric == "mahalanobis" and "VI" not in parameters:
-            covariance = self._parameters.pop("V", None)
-            covariance = np.cov(data.host.T) if covariance is None else covariance
-            self._parameters["VI"] = np.linalg.inv(np.atleast_2d(covariance))
+        self._metric, self._parameters = metric, fitted_parameters(metric, parameters, data.host)
         if metric == "pyfunc":
             self._metric = self._parameters.pop("func")
 
@@ -69,7 +61,7 @@ class PairwiseIndex(_GivenIndex):
         asking = queries.data.host[self.device.download(positions)]
         chunks = pairwise_distances_chunked(
             asking,
-            self.fitted.data.host,
+            self.fitted.data.host[:],
             metric=self._metric,
             working_memory=_CHUNK_MIB,
             **self._parameters,
@@ -81,6 +73,19 @@ class PairwiseIndex(_GivenIndex):
                 consumer, positions[start : start + len(chunk)], self.device.upload(chunk), lines
             )
             start += len(chunk)
+
+
+def fitted_parameters(metric: Any, given: dict[str, Any], rows: HostMatrix) -> dict[str, Any]:
+    """The parameters, with those that the fitted rows set: or each chunk would have its own."""
+    parameters = dict(given)
+    if metric == "seuclidean" and "V" not in parameters:
+        variances = np.var(rows[:], axis=0, ddof=1)
+        parameters["V"] = np.where(variances > 0, variances, 1)  # 0 would give NaN
+    if metric == "mahalanobis" and "VI" not in parameters:
+        covariance = parameters.pop("V", None)
+        covariance = np.cov(rows.T) if covariance is None else covariance
+        parameters["VI"] = np.linalg.inv(np.atleast_2d(covariance))
+    return parameters
 
 
 @kernel

@@ -2,24 +2,38 @@
 
 from __future__ import annotations
 
+import logging
 from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 from sklearn import get_config
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from .._sklearn import Interval, StrOptions
-from ..backend import Device
+from ..backend import Device, origin_of, select_device, to_host
 from ..base import DeviceEstimator, draw_seed
-from ..matrices import DeviceMatrix, HostMatrix, upload_matrix
-from .search import METRIC_CONSTRAINT, SEARCH_CONSTRAINT, NeighborSearch
+from ..inputs import Source, checked_source
+from ..matrices import HostMatrix
+from ..mirror import Mirror
+from ..progress import stage
+from .blocks import neighbors_by_blocks
+from .heap import Neighbors
+from .search import (
+    METRIC_CONSTRAINT,
+    NEIGHBOR_BYTES,
+    SEARCH_CONSTRAINT,
+    NeighborSearch,
+    search_bytes,
+)
 
 _MODES = {"distance", "connectivity"}
 _NAMED_POWERS = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
+_RESIDENT_SHARE = 0.75  # of the free memory, for an index that stays. The rest is for the queries.
+
+_logger = logging.getLogger(__name__)
 
 
 class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DeviceEstimator):
@@ -52,6 +66,8 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, D
         `"auto"` is approximate only where exact would be slow. New rows are searched exactly.
     random_state : int, RandomState or None, default=None
         Seeds the sample on which an approximate search measures its recall.
+    verbose : bool, default=False
+        Whether to show progress.
     device : str, dpctl.SyclDevice or dpctl.SyclQueue, default="auto"
         Where to run. See :func:`available_devices`.
     n_jobs : int, default=None
@@ -106,6 +122,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, D
         metric_params: dict[str, Any] | None = None,
         search: str = "exact",
         random_state: Any = None,
+        verbose: bool = False,
         device: Any = "auto",
         n_jobs: int | None = None,
     ) -> None:
@@ -118,17 +135,19 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, D
         self.metric_params = metric_params
         self.search = search
         self.random_state = random_state
+        self.verbose = verbose
         self.device = device
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Index the rows of `X`. As in scikit-learn, `X` is not copied, so do not change it."""
-        with self._fitting(X) as (device, data):
+        with self._fitting_source(X) as (device, source):
             self.effective_metric_, self.effective_metric_params_ = self._effective_metric()
-            self.n_samples_fit_ = self._n_features_out = data.shape[0]
-            self._rows = data.host
+            self.n_samples_fit_ = self._n_features_out = source.shape[0]
             self._seed = 0 if self.search == "exact" else draw_seed(self.random_state)
-            self._cached("search", lambda: self._new_search(device, data))
+            stage(_logger, "Indexing the rows")
+            search, self._rows = self._index(device, source)
+            self._cached("search", lambda: search)
         return self
 
     def transform(self, X: Any) -> Any:
@@ -144,9 +163,8 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, D
         Without `X`, those of each fitted row, leaving out the row itself. Returns the distances
         and the indices, each of shape (n_queries, n_neighbors), or only the indices.
         """
-        indices, distances = self._nearest(X, n_neighbors)
-        indices = indices.astype(np.intp)
-        return (np.ascontiguousarray(distances), indices) if return_distance else indices
+        indices, distances = self._nearest(X, n_neighbors, np.intp)
+        return (distances, indices) if return_distance else indices
 
     def kneighbors_graph(
         self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
@@ -154,37 +172,55 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, D
         """What `kneighbors` finds, as a CSR matrix of shape (n_queries, n_samples_fit)."""
         if mode not in _MODES:
             raise ValueError(f"mode must be 'connectivity' or 'distance'. Got {mode!r}.")
-        indices, distances = self._nearest(X, n_neighbors)
+        indices, distances = map(to_host, self._nearest(X, n_neighbors, np.int32))
         data = distances.ravel() if mode == "distance" else np.ones(indices.size)
         indptr = np.arange(0, indices.size + 1, indices.shape[1])
         is_array = get_config()["sparse_interface"] == "sparray"
         kind = sparse.csr_array if is_array else sparse.csr_matrix
         return kind((data, indices.ravel(), indptr), shape=(len(indices), self.n_samples_fit_))
 
-    def _nearest(self, X: Any, k: int | None) -> tuple[NDArray[Any], NDArray[Any]]:
-        with self._fitted_device() as device:
-            k = self.n_neighbors if k is None else k
-            if not isinstance(k, Integral):
-                raise TypeError(f"n_neighbors must be an integer. Got {k!r}.")
-            most = self.n_samples_fit_ - (X is None)
-            if not 0 < k <= most:
-                raise ValueError(
-                    f"Expected 0 < n_neighbors {'<' if X is None else '<='} n_samples_fit, but "
-                    f"n_neighbors = {k}, n_samples_fit = {self.n_samples_fit_}."
-                )
-            search = self._cached(
-                "search", lambda: self._new_search(device, upload_matrix(device, self._rows))
+    def _nearest(self, X: Any, k: int | None, index_type: type) -> tuple[Any, ...]:
+        """Indices and distances, as the kind of array that `X` is."""
+
+        def finished(device: Device, found: Neighbors) -> tuple[Any, ...]:
+            indices, distances = (array[:, int(X is None) :] for array in found)
+            return device.contiguous(indices, index_type), device.contiguous(
+                distances, distances.dtype
             )
-            if X is not None:
-                X = self._checked(X, reset=False)
-            if X is None or _are_equal(X, self._rows):
-                found = search.of_fitted(int(k) + (X is None))
+
+        with self._fitted_device() as device, self._reporting():
+            k = self._checked_count(self.n_neighbors if k is None else k, X is None)
+            queries = None if X is None else checked_source(X, self, reset=False)
+            search = self._cached(
+                "search", lambda: self._index(device, checked_source(self._rows))[0]
+            )
+            is_own = queries is None or _are_equal(device, queries, self._rows)
+            stage(_logger, "Finding neighbours")
+            if search and queries and not is_own:
+                return queries.map(
+                    device,
+                    lambda batch: finished(device, search.of_new(batch, k)),
+                    k * NEIGHBOR_BYTES,
+                )
+            if search and device.share_that_fits(self.n_samples_fit_ * k * NEIGHBOR_BYTES) == 1:
+                found = finished(device, search.of_fitted(k))
             else:
-                found = search.of_new(self._uploaded(device, X, finite=True), int(k))
-            first = int(X is None)
-            return device.download(found.indices)[:, first:], device.download(found.distances)[
-                :, first:
-            ]
+                asking = checked_source(self._rows), None if is_own else queries
+                metric = self.effective_metric_, self.effective_metric_params_
+                lists = neighbors_by_blocks(device, *asking, k, *metric)
+                found = finished(select_device("cpu", 1), lists)
+            return tuple(origin_of(X).deliver(array, device) for array in found)
+
+    def _checked_count(self, k: Any, without_itself: bool) -> int:
+        """The length of the lists to find, which for fitted rows start with the row itself."""
+        if not isinstance(k, Integral):
+            raise TypeError(f"n_neighbors must be an integer. Got {k!r}.")
+        if not 0 < k <= self.n_samples_fit_ - without_itself:
+            raise ValueError(
+                f"Expected 0 < n_neighbors {'<' if without_itself else '<='} n_samples_fit, but "
+                f"n_neighbors = {k}, n_samples_fit = {self.n_samples_fit_}."
+            )
+        return int(k) + without_itself
 
     def _effective_metric(self) -> tuple[Any, dict[str, Any]]:
         parameters = dict(self.metric_params or {})
@@ -195,9 +231,18 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, D
             return _NAMED_POWERS[power], {}
         return "minkowski", parameters | {"p": power}
 
-    def _new_search(self, device: Device, data: DeviceMatrix) -> NeighborSearch:
-        metric = self.effective_metric_, self.effective_metric_params_
-        return NeighborSearch(device, data, *metric, self.search, self._seed)
+    def _index(self, device: Device, source: Source) -> tuple[NeighborSearch | None, HostMatrix]:
+        """The search, or None if the rows are to be streamed in blocks, and the rows to keep."""
+        if device.share_that_fits(search_bytes(device, source, 0) / _RESIDENT_SHARE) < 1:
+            _logger.info("The index does not fit %s, so the rows stream through it.", device.name)
+            for _ in source.batches(device):  # an upload refuses NaN and infinity
+                pass
+            return None, to_host(source.rows)
+        data, metric = (
+            source.upload(device),
+            (self.effective_metric_, self.effective_metric_params_),
+        )
+        return NeighborSearch(device, data, *metric, self.search, self._seed), data.host
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -206,13 +251,19 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, D
         return tags
 
 
-def _are_equal(left: HostMatrix, right: HostMatrix) -> bool:
+def _are_equal(device: Device, queries: Source, fitted: HostMatrix) -> bool:
     """Whether two matrices are stored alike. It is quick for one array, and for unrelated ones."""
-    if left.shape != right.shape or sparse.issparse(left) != sparse.issparse(right):
+    if queries.shape != fitted.shape or queries.is_sparse != sparse.issparse(fitted):
         return False
-    if sparse.issparse(left):
+    if queries.is_sparse:
         parts = ("indptr", "indices", "data")
-        return all(np.array_equal(getattr(left, part), getattr(right, part)) for part in parts)
+        return all(np.array_equal(getattr(queries.rows, p), getattr(fitted, p)) for p in parts)
+    if (
+        isinstance(fitted, Mirror)
+        and queries.origin.device_name == device.name == fitted.device.name
+    ):
+        return bool((queries.upload(device).values == fitted.values).all())
+    left, right = to_host(queries.rows), np.asarray(fitted)
     if left.__array_interface__ == right.__array_interface__:
         return True
     return np.array_equal(left[0], right[0]) and np.array_equal(left, right)

@@ -13,11 +13,18 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_random_state
 
 from .._sklearn import Interval, StrOptions
-from ..backend import Device
+from ..backend import Array, Device, like, to_host
 from ..base import DeviceEstimator, draw_seed
 from ..embedding.duplicates import representatives
 from ..matrices import Csr, DeviceMatrix, upload_matrix
-from ..neighbors import METRIC_CONSTRAINT, SEARCH_CONSTRAINT, Neighbors, NeighborSearch
+from ..neighbors import (
+    METRIC_CONSTRAINT,
+    NEIGHBOR_BYTES,
+    SEARCH_CONSTRAINT,
+    Neighbors,
+    NeighborSearch,
+)
+from ..progress import stage
 from .affinities import conditional_affinities, joint_affinities, neighbor_count
 from .new_rows import Landscape, place_rows
 from .optimizer import Checks, Phase, optimize
@@ -122,7 +129,6 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DeviceEstimator):
         "metric": METRIC_CONSTRAINT,
         "metric_params": [dict, None],
         "init": [StrOptions({"pca", "random"}), np.ndarray],
-        "verbose": ["verbose"],
         "random_state": ["random_state"],
         "method": [StrOptions({"auto", "fft", "barnes_hut", "exact"})],
         "angle": [Interval(Real, 0, 1, closed="both")],
@@ -190,7 +196,7 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DeviceEstimator):
 
     def fit_transform(self, X: ArrayLike, y: None = None) -> NDArray[np.float32]:
         """Embed the rows of `X`, and return their places. `y` is ignored."""
-        return self.fit(X).embedding_.copy()
+        return like(X, self.fit(X).embedding_.copy())
 
     def transform(self, X: ArrayLike) -> NDArray[np.float32]:
         """Place new rows in the fitted embedding, which does not move.
@@ -198,15 +204,20 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DeviceEstimator):
         A row's place does not depend on its batch, and a training row gets its own place back.
         With `metric="precomputed"`, `X` holds the distances to the training rows.
         """
-        with self._applying(X) as (device, data):
-            search = self._cached("search", lambda: self._search_of_training_rows(device))
-            count = neighbor_count(self.perplexity, len(self.embedding_) - 1)
-            neighbors = self._checked_neighbors(search.of_new(data, count))
-            return place_rows(device, self._landscape(device), neighbors, self.perplexity)
+        return self._rowwise(X, self._place, lambda: 2 * self._n_neighbors() * NEIGHBOR_BYTES)
+
+    def _n_neighbors(self) -> int:
+        return neighbor_count(self.perplexity, len(self.embedding_) - 1)
+
+    def _place(self, device: Device, data: DeviceMatrix) -> Array:
+        search = self._cached("search", lambda: self._search_of_training_rows(device))
+        neighbors = self._checked_neighbors(search.of_new(data, self._n_neighbors()))
+        return place_rows(device, self._landscape(device), neighbors, self.perplexity)
 
     def _embed(self, device: Device, data: DeviceMatrix) -> NDArray[np.float32]:
         random = check_random_state(self.random_state)
-        start = starting_points(device, self.init, data, self.n_components, random)
+        stage(_logger, "Finding a start")
+        start = starting_points(device, to_host(self.init), data, self.n_components, random)
         seed = draw_seed(random)
         neighbors = self._neighbors(device, data, seed)
         copies = representatives(device, None if self._is_precomputed else data, *neighbors)
@@ -219,6 +230,7 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DeviceEstimator):
         del neighbors
         affinities = joint_affinities(device, conditional)
         del conditional
+        stage(_logger, "Optimising the layout")
         embedding = self._optimize(device, affinities, start)
         return embedding if copies is None else embedding[copies]
 
@@ -248,7 +260,7 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DeviceEstimator):
         count, kind = neighbor_count(self.perplexity, data.shape[0] - 1), self.search
         if self.method == "exact":
             count, kind = data.shape[0] - 1, "exact"
-        _logger.log(self._log_level, "Finding %d neighbours a row on %s.", count, device.name)
+        stage(_logger, f"Finding {count} neighbours a row")
         search = NeighborSearch(device, data, self.metric, self.metric_params, kind, seed)
         return self._checked_neighbors(search.of_fitted(count + 1))
 

@@ -46,7 +46,7 @@ class Landscape(NamedTuple):
 
 def place_rows(
     device: Device, landscape: Landscape, neighbors: Neighbors, perplexity: float
-) -> NDArray[np.float32]:
+) -> Array:
     """Minimise each row's own divergence, starting from the place of its nearest neighbour."""
     affinities = conditional_affinities(device, *neighbors, perplexity)
     points = landscape.points[neighbors.indices[:, 0].copy()]
@@ -65,4 +65,4 @@ def place_rows(
     for _ in range(_N_ITERATIONS // 2):
         step()
     pin_training_rows(device, *neighbors, landscape.points, points)
-    return device.download(points)
+    return points

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ..backend import Array, Device
 from ..matrices import Csr
+from ..progress import count_steps
 from .locality import renumber_graph
 from .morton import morton_curve
 from .pairs import Repulsion, Space
@@ -71,17 +72,18 @@ def optimize(
     descent = _Descent(device, space, planner, affinities, start)
     for phase in phases:
         if descent.iteration < phase.stop:
-            _run_phase(descent, phase, checks)
+            _run_phase(descent, phase, checks, phases[-1].stop)
     return Result(descent.embedding(), descent.final_divergence(), descent.iteration)
 
 
-def _run_phase(descent: _Descent, phase: Phase, checks: Checks) -> None:
+def _run_phase(descent: _Descent, phase: Phase, checks: Checks, last_stop: int) -> None:
     log = functools.partial(_logger.log, checks.log_level)
     descent.begin(phase.rates)
     best, best_iteration = math.inf, descent.iteration
     while (check := (descent.iteration // checks.interval + 1) * checks.interval) <= phase.stop:
         descent.run_to(check)
         objective, divergence, norm = descent.progress()
+        count_steps(check, last_stop)
         log("Iteration %d: divergence %.7f, gradient norm %.7f.", check, divergence, norm)
         if objective < best:
             best, best_iteration = objective, check

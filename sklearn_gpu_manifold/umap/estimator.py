@@ -13,11 +13,13 @@ from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_array
 
-from ..backend import Array, Device
+from ..backend import Array, Device, like, to_host
 from ..base import DeviceEstimator, draw_seed
 from ..embedding.duplicates import first_copies, representatives
+from ..inputs import check_finite
 from ..matrices import Csr, DeviceMatrix, download_csr, upload_matrix
-from ..neighbors import Neighbors, NeighborSearch
+from ..neighbors import NEIGHBOR_BYTES, Neighbors, NeighborSearch
+from ..progress import stage
 from .compatibility import UmapLearnAttributes
 from .curve import Curve
 from .density import DensityForce, DensitySettings, embedded_log_radii, log_radii
@@ -242,7 +244,8 @@ output_metric_kwds, tqdm_kwds
     def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
         """Embed the rows of `X`. With `y`, keep rows with different targets apart."""
         with self._fitting(X) as (device, data):
-            self._fit(device, data, y, checked_start(self.init, data.shape[0], self.n_components))
+            init = checked_start(to_host(self.init), data.shape[0], self.n_components)
+            self._fit(device, data, to_host(y), init)
         return self
 
     def fit_transform(self, X: ArrayLike, y: ArrayLike | None = None) -> Any:
@@ -250,28 +253,30 @@ output_metric_kwds, tqdm_kwds
         self.fit(X, y)
         if self.transform_mode == "graph":
             return self.graph_[self._unique_inverse_] if self.unique else self.graph_
-        embedding = self.embedding_.copy()
-        return (embedding, self.rad_orig_, self.rad_emb_) if self.output_dens else embedding
+        embedding = like(X, self.embedding_.copy())
+        if self.output_dens:
+            return embedding, like(X, self.rad_orig_), like(X, self.rad_emb_)
+        return embedding
 
     def transform(self, X: ArrayLike) -> Any:
         """Place new rows in the fitted embedding. A row's place does not depend on its batch."""
-        with self._applying(X) as (device, data):
-            if self.transform_mode == "graph":
-                return link_rows(device, *self._new_neighborhoods(device, data), self.graph_)
-            return device.download(self._place(device, data))
+        compute = self._link if self.transform_mode == "graph" else self._place
+        return self._rowwise(
+            X, compute, lambda: 2 * self._n_neighbors * NEIGHBOR_BYTES + 32 * self.n_components
+        )
 
     def inverse_transform(self, X: ArrayLike) -> NDArray[Any]:
         """For places in the embedding, dense rows like the training rows that lie there."""
         with self._fitted_device() as device:
             self._require_features("inverse_transform")
             embedding = self._distinct(self._fitted_embedding())
-            places = check_array(X, dtype=np.float32, order="C", input_name="X")
+            places = check_array(to_host(X), dtype=np.float32, order="C", input_name="X")
             if places.shape[1] != embedding.shape[1]:
                 raise ValueError(
                     f"X has {places.shape[1]} columns, but the embedding has {embedding.shape[1]}."
                 )
             rows = self._distinct(self._raw_data)
-            return reconstruct_rows(device, places, embedding, rows, self._n_neighbors)
+            return like(X, reconstruct_rows(device, places, embedding, rows, self._n_neighbors))
 
     def update(self, X: ArrayLike) -> Self:
         """Add rows to the fit. The old points move a little to make room, and keep their order."""
@@ -287,11 +292,12 @@ output_metric_kwds, tqdm_kwds
                 start = np.where(np.isnan(start), np.nan_to_num(fitted).mean(0), start)
             old = self._raw_data
             if sparse.issparse(old) or data.is_sparse:
-                rows = sparse.vstack([sparse.csr_matrix(old), data.host], "csr", old.dtype)
+                rows = sparse.vstack([sparse.csr_matrix(old[:]), data.host[:]], "csr", old.dtype)
             else:
                 rows = np.vstack([old, data.host], dtype=old.dtype)
             grown = copy.copy(self)  # so that a failure leaves this model as it was
-            data = self._uploaded(device, rows, finite=True)  # the old dtype may have overflowed
+            data = upload_matrix(device, rows)
+            check_finite(data, type(self).__name__)  # the old dtype may have overflowed
             grown._fit(device, data, None, start, is_update=True)
         self.__dict__ = grown.__dict__
         return self
@@ -309,14 +315,14 @@ output_metric_kwds, tqdm_kwds
         data = self._keep_rows(device, data)
         features = None if self._is_precomputed else data
 
-        self._report("Finding neighbours")
+        stage(_logger, "Finding neighbours")
         neighbors = self._neighborhoods(device, data, seed, is_update)
-        self._report("Building the fuzzy graph")
+        stage(_logger, "Building the fuzzy graph")
         graph = self._fuzzy_graph(device, neighbors, y, seed)
         if self.transform_mode == "graph":
             return
 
-        self._report("Finding a start")
+        stage(_logger, "Finding a start")
         init = init if isinstance(init, str) else self._distinct(init)
         curve = Curve(self._a, self._b)
         start = starting_layout(device, init, graph, features, self.n_components, curve, seed)
@@ -330,7 +336,7 @@ output_metric_kwds, tqdm_kwds
             density = DensityForce(device, graph, radii, curve, settings, n_epochs)
         copies = representatives(device, features, *neighbors)
         del neighbors
-        self._report("Optimising the layout")
+        stage(_logger, "Optimising the layout")
         layouts = optimize_layout(device, graph, start, optimizer, stops, density)
 
         *earlier, self.embedding_ = (self._by_row(device.download(x), copies) for x in layouts)
@@ -350,7 +356,7 @@ output_metric_kwds, tqdm_kwds
             self._require_features("unique=True")
             firsts = first_copies(device, data)
             self._unique_index_, self._unique_inverse_ = np.unique(firsts, return_inverse=True)
-            data = upload_matrix(device, self._distinct(data.host))
+            data = data.take(device, self._unique_index_)
         if self.transform_mode == "graph":
             self._n_features_out = data.shape[0]
         return data
@@ -422,6 +428,9 @@ output_metric_kwds, tqdm_kwds
         connectivity = max(self.local_connectivity - 1, 0)
         return neighbors, memberships(device, neighbors, connectivity, cutoff, False).weights
 
+    def _link(self, device: Device, data: DeviceMatrix) -> sparse.csr_matrix:
+        return link_rows(device, *self._new_neighborhoods(device, data), self.graph_)
+
     def _place(self, device: Device, data: DeviceMatrix) -> Array:
         embedding = self._fitted_embedding()
         held: dict[str, Any] = self._cached("places", dict)
@@ -447,11 +456,6 @@ output_metric_kwds, tqdm_kwds
     def _require_features(self, purpose: str) -> None:
         if self._is_precomputed:
             raise ValueError(f"{purpose} needs the rows' features, not metric='precomputed'.")
-
-    def _report(self, stage: str) -> None:
-        _logger.log(
-            logging.INFO if self.verbose else logging.DEBUG, "%s on %s", stage, self.device_
-        )
 
     @property
     def _is_precomputed(self) -> bool:

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 from numpy.typing import DTypeLike, NDArray
 from threadpoolctl import ThreadpoolController
 
@@ -18,6 +17,7 @@ from ..cache import cached_binary, toolchain
 from ..declarations import Array
 from ..device import Device, Shape
 from ..fourier import Convolution
+from ..memory import free_host_memory
 from ..signature import Signature
 from ..threads import thread_count, thread_pool
 from ..tile import TileShape
@@ -90,8 +90,8 @@ class CpuDevice(Device):
 
         return CpuConvolution(rows, columns, self.concurrency)
 
-    def free_memory(self) -> int:
-        return int(psutil.virtual_memory().available)
+    def _free_memory(self) -> int:
+        return free_host_memory()
 
     @contextlib.contextmanager
     def activate(self) -> Iterator[None]:

@@ -100,9 +100,10 @@ class CudaDevice(Device):
 
         return CudaConvolution(rows, columns)
 
-    def free_memory(self) -> int:
-        pooled = cupy.get_default_memory_pool().free_bytes()
-        return int(cupy.cuda.runtime.memGetInfo()[0] + pooled)
+    def _free_memory(self) -> int:
+        pool = cupy.get_default_memory_pool()
+        free = int(cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes())
+        return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
 
     def synchronize(self) -> None:
         cupy.cuda.get_current_stream().synchronize()

@@ -92,7 +92,7 @@ class SyclDevice(Device):
 
         return SyclConvolution(rows, columns, self)
 
-    def free_memory(self) -> int:
+    def _free_memory(self) -> int:
         """Half of the device's memory: SYCL does not say how much is in use."""
         return int(self._queue.sycl_device.global_mem_size // 2)
 

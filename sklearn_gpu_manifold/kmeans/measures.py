@@ -74,6 +74,11 @@ def all_distances(samples: Samples, centers: Centers, root: bool) -> Array:
 
 def mean_variance(samples: Samples) -> float:
     """The mean of the features' variances, without weights."""
+    return feature_moments(samples)[1]
+
+
+def feature_moments(samples: Samples) -> tuple[NDArray[np.float64], float]:
+    """The features' means, about the frame's origin if any, and their mean variance. No weights."""
     device, rows, n_rows = samples.device, samples.rows, samples.n_rows
     if isinstance(rows, DenseRows):
         size = max(BLOCK_ROWS // 4, -(-n_rows // _MOST_MOMENT_BLOCKS))
@@ -81,18 +86,18 @@ def mean_variance(samples: Samples) -> float:
         arguments = (rows, n_rows, size, moments)
         device.for_each_team(_sum_moments, moments.shape[0], *arguments, width=32)
         means, squares = device.download(moments).sum(axis=0, dtype=np.float64) / n_rows
-        return max(float((squares - means**2).mean()), 0.0)
+        return means, max(float((squares - means**2).mean()), 0.0)
     features, values = device.download(rows.indices), device.download(rows.values)
-    return _sparse_variance(features, values, n_rows, rows.n_features)
+    return _sparse_moments(features, values, n_rows, rows.n_features)
 
 
-def _sparse_variance(
+def _sparse_moments(
     features: NDArray[Any], values: NDArray[Any], n_rows: int, n_features: int
-) -> float:
+) -> tuple[NDArray[np.float64], float]:
     means = np.bincount(features, values, n_features) / n_rows
     n_zeros = n_rows - np.bincount(features, minlength=n_features)
     total = np.square(values - means[features]).sum() + (n_zeros * means**2).sum()
-    return float(total / (n_rows * n_features))
+    return means, float(total / (n_rows * n_features))
 
 
 @kernel

@@ -55,6 +55,16 @@ def measure_potentials(
     return Potentials(rows, values, np.concatenate([[0], sums.cumsum()]))
 
 
+def draw_targets(
+    total: float, count: int, rng: np.random.RandomState, ascending: bool = False
+) -> NDArray[np.float64]:
+    """Random points along a `total` potential. With `ascending`, spread evenly and in order."""
+    shares = rng.uniform(size=count)
+    if ascending:
+        shares = (shares + np.arange(count)) / count
+    return shares * total
+
+
 def draw(
     samples: Samples,
     potentials: Potentials,
@@ -62,15 +72,16 @@ def draw(
     rng: np.random.RandomState,
     ascending: bool = False,
 ) -> tuple[Array, NDArray[np.int32]]:
-    """Rows drawn by potential, with replacement, on the device and on the host.
+    """Rows drawn by potential, with replacement, on the device and on the host."""
+    return find_targets(samples, potentials, draw_targets(potentials.total, count, rng, ascending))
 
-    With `ascending`, the draws are spread evenly over the potential, in order.
-    """
-    device, offsets = samples.device, potentials.offsets
-    shares = rng.uniform(size=count)
-    if ascending:
-        shares = (shares + np.arange(count)) / count
-    targets = np.minimum(shares * potentials.total, math.nextafter(potentials.total, 0))
+
+def find_targets(
+    samples: Samples, potentials: Potentials, targets: NDArray[np.float64]
+) -> tuple[Array, NDArray[np.int32]]:
+    """The rows at which the running potential passes `targets`, on the device and on the host."""
+    device, offsets, count = samples.device, potentials.offsets, len(targets)
+    targets = np.minimum(targets, math.nextafter(potentials.total, 0))
     blocks = offsets.searchsorted(targets, "right") - 1
     rests = (targets - offsets[blocks]).astype(samples.dtype)
     drawn = device.empty(count, np.int32)

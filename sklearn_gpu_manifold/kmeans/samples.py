@@ -44,6 +44,15 @@ class Weights(NamedTuple):
         return self.values[row * self.step]
 
 
+class Whole(NamedTuple):
+    """What the chunks of a matrix must agree on, to give the distances and sums that it would."""
+
+    n_rows: int
+    n_terms: int  # the most values that a row stores
+    sample: NDArray[Any]  # the rows that `choose_frame` reads or, if sparse, their stored values
+    weights: NDArray[np.float64]  # the least that is not zero, and the largest
+
+
 @dataclass(frozen=True)
 class Samples:
     """What every stage takes. Make it with `prepare`."""
@@ -51,6 +60,7 @@ class Samples:
     device: Device
     rows: Rows
     n_rows: int
+    n_summed: int  # the rows of all the chunks that add to the same sums
     magnitude: float  # no value is larger
     typical: float  # the size of the differences that matter
     weights: Weights
@@ -76,16 +86,24 @@ def unit_weights(device: Device, dtype: np.dtype[Any]) -> Weights:
 
 
 def prepare(
-    device: Device, values: Array | Csr, magnitude: float, weights: NDArray[Any] | None = None
+    device: Device,
+    values: Array | Csr,
+    magnitude: float,
+    weights: NDArray[Any] | None = None,
+    whole: Whole | None = None,
 ) -> Samples:
-    """Wrap a matrix whose `magnitude` needs no `safe_scale`, and its non-negative host weights."""
+    """Wrap a matrix whose `magnitude` needs no `safe_scale`, and its non-negative host weights.
+
+    If it is a chunk of a `whole`, the magnitude is that of the whole.
+    """
     rows: Rows
     if isinstance(values, Csr):
-        n_rows, n_terms = values.n_rows, int((values.indptr[1:] - values.indptr[:-1]).max())
-        rows, typical = _sparse_rows(device, values, n_terms)
+        n_rows = values.n_rows
+        n_terms = whole.n_terms if whole else int((values.indptr[1:] - values.indptr[:-1]).max())
+        rows, typical = _sparse_rows(device, values, n_terms, whole)
     else:
         n_rows, n_terms = values.shape
-        rows, typical = _dense_rows(device, values)
+        rows, typical = _dense_rows(device, values, whole)
     dtype = rows.values.dtype
     most = n_rows // 32 if device.is_wide else rows.values.size // _VALUES_PER_THREAD
     n_workers = min(device.concurrency, most + 1)
@@ -94,13 +112,14 @@ def prepare(
     if weights is None:
         relative = unit_weights(device, dtype)
     else:
-        unit = 2.0 ** math.ceil(math.log2(weights.max() or 1))
-        least = float(weights.min(where=weights > 0, initial=weights.max())) / unit
+        every = whole.weights if whole else weights
+        unit = 2.0 ** math.ceil(math.log2(every.max() or 1))
+        least = float(every.min(where=every > 0, initial=every.max())) / unit
         relative = Weights(device.upload((weights / np.float64(unit)).astype(dtype)), 1)
     team = Static(min(device.max_team, _team_width(n_terms)))
     slack = 1 + (n_terms + 16) * 2.0**-23
-    sizes = (team, slack, n_workers)
-    return Samples(device, rows, n_rows, magnitude, typical, relative, unit, least, *sizes)
+    counts, sizes = (n_rows, whole.n_rows if whole else n_rows), (team, slack, n_workers)
+    return Samples(device, rows, *counts, magnitude, typical, relative, unit, least, *sizes)
 
 
 def make_centers(samples: Samples, values: Array, ranks: Array | None = None) -> Centers:
@@ -169,14 +188,16 @@ def _dense_panel(device: Device, n_positions: int, depth: int) -> Panel:
     return _blank_panel(device, n_words, n_positions, depth)
 
 
-def _dense_rows(device: Device, values: Array) -> tuple[DenseRows, float]:
-    frame = choose_frame(device, values)
+def _dense_rows(device: Device, values: Array, whole: Whole | None) -> tuple[DenseRows, float]:
+    frame = choose_frame(device, device.upload(whole.sample) if whole else values)
     panel, as_columns = pack_rows(device, frame, values), Static(not device.tile.one_layout)
     rows = DenseRows(values, values.shape[1], panel, frame.unit, frame, as_columns)
     return rows, 2.0**6 / frame.scale
 
 
-def _sparse_rows(device: Device, matrix: Csr, n_terms: int) -> tuple[SparseRows, float]:
+def _sparse_rows(
+    device: Device, matrix: Csr, n_terms: int, whole: Whole | None
+) -> tuple[SparseRows, float]:
     data, indices = matrix.data, matrix.indices
     if data.size == 0:  # a device may have no pointer to an empty array
         data, indices = device.zeros(1, data.dtype), device.zeros(1, np.int32)
@@ -190,7 +211,8 @@ def _sparse_rows(device: Device, matrix: Csr, n_terms: int) -> tuple[SparseRows,
     rows = SparseRows(
         data, matrix.n_columns, panel, 2.0, matrix.indptr, indices, half, cancellation
     )
-    sample = np.abs(device.download(data[:: -(-data.size // _TYPICAL_SAMPLE)]))
+    stride = -(-data.size // _TYPICAL_SAMPLE)
+    sample = np.abs(whole.sample if whole else device.download(data[::stride]))
     return rows, float(np.median(sample[sample > 0])) if sample.any() else 1.0
 
 

@@ -12,7 +12,7 @@ time, centres would cost a pass over the data each. Two things save that:
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,7 @@ from ..distance.euclidean import squared_distance
 from .assignment import assign_once
 from .bounds import Bounds, make_bounds
 from .grouping import group_size
-from .potentials import Potentials, draw, gains, measure_potentials
+from .potentials import Potentials, draw, draw_targets, find_targets, gains, measure_potentials
 from .samples import Samples, Weights, copy_rows, make_centers, unit_weights
 
 # Larger samples cost time in proportion, and bring the seeds closer to those from all rows.
@@ -39,53 +39,148 @@ _EXTRA_TRIALS = 1.5  # to make up for stale and sampled ratings
 _SMALL_VALUES, _SMALL_WORK = 2**17, 2**21
 
 
-class _Pool(NamedTuple):
+class Pool(NamedTuple):
+    """Weighted rows of `samples`, whose distances to the centres so far are `bounds.upper`."""
+
+    samples: Samples
+    bounds: Bounds
     rows: Array
     weights: Weights
 
 
+class Population(Protocol):
+    """All the rows, as seeding reads them between two pools. They may lie in chunks."""
+
+    def measure(self, picks: list[int]) -> float:
+        """The total potential once these rows are centres too. Before any, the total weight."""
+
+    def find(self, targets: NDArray[np.float64]) -> tuple[NDArray[Any], NDArray[np.float32]]:
+        """The rows at ascending points along that potential, and their distances."""
+
+    def pool(
+        self, rows: NDArray[Any], distances: NDArray[np.float32], weights: NDArray[Any]
+    ) -> tuple[Pool, NDArray[Any]]:
+        """A pool of these ascending rows, and what it calls them."""
+
+
+class _InMemory:
+    """A `Population` on one device."""
+
+    def __init__(self, samples: Samples, n_clusters: int) -> None:
+        self.everything = whole_pool(samples, n_clusters)
+
+    def measure(self, picks: list[int]) -> float:
+        if picks:
+            bring_nearer(self.everything, copy_rows(self.everything.samples, np.array(picks)))
+        self._potentials = pool_potentials(self.everything, has_centers=bool(picks))
+        return self._potentials.total
+
+    def find(self, targets: NDArray[np.float64]) -> tuple[NDArray[Any], NDArray[np.float32]]:
+        samples, bounds = self.everything[:2]
+        on_device, rows = find_targets(samples, self._potentials, targets)
+        return rows, samples.device.download(bounds.upper[on_device])
+
+    def pool(
+        self, rows: NDArray[Any], distances: NDArray[np.float32], weights: NDArray[Any]
+    ) -> tuple[Pool, NDArray[Any]]:
+        samples, bounds = self.everything[:2]
+        own = bounds._replace(upper=bounds.upper.copy())
+        on_device = samples.device.upload(weights.astype(samples.dtype))
+        return Pool(samples, own, samples.device.upload(rows), Weights(on_device, 1)), rows
+
+
 def random_rows(samples: Samples, count: int, rng: np.random.RandomState) -> NDArray[Any]:
     """`count` different rows, drawn by weight."""
-    if not samples.weights.step and samples.n_rows > _SMALL_VALUES:  # spares a pass over the rows
-        return np.random.default_rng(rng.randint(2**31 - 1)).choice(samples.n_rows, count, False)
-    weights = _host_weights(samples)
+    weights = _host_weights(samples) if samples.weights.step else None
+    return draw_different(samples.n_rows, weights, count, rng)
+
+
+def draw_different(
+    n_rows: int, weights: NDArray[np.float64] | None, count: int, rng: np.random.RandomState
+) -> NDArray[Any]:
+    """`count` different numbers below `n_rows`, drawn by weight."""
+    if weights is None and n_rows > _SMALL_VALUES:  # spares a pass over the rows
+        return np.random.default_rng(rng.randint(2**31 - 1)).choice(n_rows, count, False)
+    weights = np.ones(n_rows) if weights is None else weights
     if (n_weighted := np.count_nonzero(weights)) < count:
         raise ValueError(
             f"init='random' needs n_clusters={count} rows that carry weight, but has {n_weighted}."
         )
-    return rng.choice(samples.n_rows, count, replace=False, p=weights / weights.sum())
+    return rng.choice(n_rows, count, replace=False, p=weights / weights.sum())
 
 
 def plus_plus_rows(samples: Samples, n_clusters: int, rng: np.random.RandomState) -> NDArray[Any]:
     """The rows that greedy k-means++ picks. Some repeat if too few rows differ."""
-    n_trials = 2 + int(math.log(n_clusters))
-    n_values = samples.n_rows * samples.rows.n_features
-    if n_values <= min(_SMALL_VALUES, _SMALL_WORK // n_clusters):
-        return _one_at_a_time(samples, n_clusters, n_trials, rng)
-
-    n_trials = int(n_trials * _EXTRA_TRIALS)
-    everything = _Pool(samples.device.arange(samples.n_rows), samples.weights)
-    bounds = make_bounds(samples, n_clusters, group_size(samples, n_clusters, once=True))
-    bounds.upper[:] = np.float32(1)
-    chosen = list(draw(samples, _potentials(samples, bounds, everything), 1, rng)[1])
-    bounds.upper[:] = np.float32(np.inf)
-    n_applied = 0
-    while len(chosen) < n_clusters:
-        _bring_nearer(samples, bounds, everything, chosen[n_applied:])
-        n_applied = len(chosen)
-        pool = _draw_pool(samples, bounds, everything, n_clusters, rng)
-        potentials = _potentials(samples, bounds, pool)
-        if potentials.total == 0:
-            break
-        spent = 0.0 if pool is everything else _POOL_LIFE * potentials.total
-        while potentials.total > spent:
-            picks = _round(samples, bounds, potentials, len(chosen), n_clusters, n_trials, rng)
-            chosen += picks
-            if len(chosen) == n_clusters:
-                break
-            _bring_nearer(samples, bounds, pool, picks)
-            potentials = _potentials(samples, bounds, pool)
+    shape = samples.n_rows, samples.rows.n_features
+    if _is_small(shape, n_clusters):
+        return _one_at_a_time(samples, n_clusters, _n_trials(n_clusters), rng)
+    population = _InMemory(samples, n_clusters)
+    if uses_pools(shape, n_clusters):
+        return pooled_rows(population, n_clusters, rng)
+    chosen = _first_row(population, rng)
+    if n_clusters > 1:
+        population.measure(chosen)
+        chosen += _rounds(population.everything, 1, n_clusters, 0.0, rng)
     return np.resize(chosen, n_clusters)
+
+
+def uses_pools(shape: tuple[int, int], n_clusters: int) -> bool:
+    """Whether `plus_plus_rows` is `pooled_rows`, or works on all the rows at once."""
+    return shape[0] >= 2 * _pool_size(n_clusters) and not _is_small(shape, n_clusters)
+
+
+def pooled_rows(
+    population: Population, n_clusters: int, rng: np.random.RandomState
+) -> NDArray[Any]:
+    """`plus_plus_rows`, reading all the rows only once for each pool."""
+    chosen, n_measured = _first_row(population, rng), 0
+    while len(chosen) < n_clusters and (total := population.measure(chosen[n_measured:])) > 0:
+        n_measured = len(chosen)
+        targets = draw_targets(total, _pool_size(n_clusters), rng, ascending=True)
+        drawn, distances = population.find(targets)
+        rows, firsts, counts = np.unique(drawn, return_index=True, return_counts=True)
+        weights = counts / distances[firsts].astype(np.float64) ** 2
+        weights = np.minimum(weights / np.median(weights), 2.0**20)  # keeps float32 sums in range
+        pool, names = population.pool(rows, distances[firsts], weights)
+        picks = _rounds(pool, len(chosen), n_clusters, _POOL_LIFE, rng)
+        chosen += list(rows[names.searchsorted(picks)])
+    return np.resize(chosen, n_clusters)
+
+
+def whole_pool(samples: Samples, n_clusters: int) -> Pool:
+    """All the rows, with no centre yet."""
+    bounds = make_bounds(samples, n_clusters, group_size(samples, n_clusters, once=True))
+    return Pool(samples, bounds, samples.device.arange(samples.n_rows), samples.weights)
+
+
+def pool_potentials(pool: Pool, has_centers: bool = True) -> Potentials:
+    """The potentials of a pool's rows. Before the first centre they are the weights."""
+    samples, distances = pool.samples, pool.bounds.upper
+    if not has_centers:
+        distances = samples.device.full(distances.size, 1, np.float32)
+    return measure_potentials(samples, pool.rows, pool.weights, distances)
+
+
+def bring_nearer(pool: Pool, centers: Array) -> None:
+    """Lower the pool's distances to those of any nearer one of these new centres."""
+    pool.bounds.nearest[:] = np.int32(-1)
+    assign_once(pool.samples, make_centers(pool.samples, centers), pool.bounds, pool.rows)
+
+
+def _is_small(shape: tuple[int, int], n_clusters: int) -> bool:
+    return shape[0] * shape[1] <= min(_SMALL_VALUES, _SMALL_WORK // n_clusters)
+
+
+def _pool_size(n_clusters: int) -> int:
+    return max(_POOL_ROWS_PER_CLUSTER * n_clusters, _FEWEST_POOL_ROWS)
+
+
+def _n_trials(n_clusters: int) -> int:
+    return 2 + int(math.log(n_clusters))
+
+
+def _first_row(population: Population, rng: np.random.RandomState) -> list[int]:
+    return list(population.find(draw_targets(population.measure([]), 1, rng))[0])
 
 
 def _host_weights(samples: Samples) -> NDArray[np.float64]:
@@ -110,34 +205,20 @@ def _one_at_a_time(
     return np.resize(chosen, n_clusters)
 
 
-def _potentials(samples: Samples, bounds: Bounds, pool: _Pool) -> Potentials:
-    return measure_potentials(samples, pool.rows, pool.weights, bounds.upper)
-
-
-def _bring_nearer(samples: Samples, bounds: Bounds, pool: _Pool, picks: list[int]) -> None:
-    """Lower the pool's distances to those of any nearer new centre."""
-    bounds.nearest[:] = np.int32(-1)
-    centers = make_centers(samples, copy_rows(samples, np.array(picks)))
-    assign_once(samples, centers, bounds, pool.rows)
-
-
-def _draw_pool(
-    samples: Samples, bounds: Bounds, everything: _Pool, n_clusters: int, rng: np.random.RandomState
-) -> _Pool:
-    size = max(_POOL_ROWS_PER_CLUSTER * n_clusters, _FEWEST_POOL_ROWS)
-    if 2 * size > samples.n_rows:
-        return everything
-    potentials = _potentials(samples, bounds, everything)
-    if potentials.total == 0:
-        return everything
-    rows, counts = np.unique(
-        draw(samples, potentials, size, rng, ascending=True)[1], return_counts=True
-    )
-    on_device = samples.device.upload(rows)
-    squared = samples.device.download(bounds.upper[on_device]).astype(np.float64) ** 2
-    weights = counts / squared
-    weights = np.minimum(weights / np.median(weights), 2.0**20)  # keeps float32 sums in range
-    return _Pool(on_device, Weights(samples.device.upload(weights.astype(samples.dtype)), 1))
+def _rounds(
+    pool: Pool, n_chosen: int, n_clusters: int, life: float, rng: np.random.RandomState
+) -> list[int]:
+    """More centres, until there are enough or the pool is down to `life` of its potential."""
+    n_trials, potentials = int(_n_trials(n_clusters) * _EXTRA_TRIALS), pool_potentials(pool)
+    spent, chosen = life * potentials.total, list[int]()
+    while potentials.total > spent:
+        picks = _round(*pool[:2], potentials, n_chosen + len(chosen), n_clusters, n_trials, rng)
+        chosen += picks
+        if n_chosen + len(chosen) == n_clusters:
+            break
+        bring_nearer(pool, copy_rows(pool.samples, np.array(picks)))
+        potentials = pool_potentials(pool)
+    return chosen
 
 
 def _round(

@@ -53,7 +53,7 @@ class Sums(NamedTuple):
 def make_sums(samples: Samples, n_clusters: int) -> Sums:
     """Sums of zero, for `n_clusters` clusters."""
     device, n_features = samples.device, samples.rows.n_features
-    limb_bits = 62 - samples.n_rows.bit_length()
+    limb_bits = 62 - samples.n_summed.bit_length()
     spread = max(samples.magnitude / samples.typical, 1) / samples.least_weight
     n_bits = np.finfo(samples.dtype).nmant + _GUARD_BITS + math.log2(min(spread, 2.0**300))
     n_limbs = min(math.ceil(n_bits / limb_bits), _MOST_LIMBS)

@@ -12,9 +12,10 @@ import time
 from pathlib import Path
 from unittest import mock
 
+from sklearn_gpu_manifold import base
 from sklearn_gpu_manifold.backend import select_device
 from sklearn_gpu_manifold.backend.declarations import DEVICE_FUNCTIONS
-from sklearn_gpu_manifold.base import DeviceEstimator
+from sklearn_gpu_manifold.inputs import Source
 from sklearn_gpu_manifold.neighbors import NeighborSearch
 
 from .contenders import Contender
@@ -25,8 +26,8 @@ WARM_UP_ROWS = 5000
 _MOST_CALLS, _ENOUGH_SECONDS = 5, 5.0
 _LEAST_SHARE = 0.01
 _METHODS = [
-    (DeviceEstimator, "_checked", "check"),
-    (DeviceEstimator, "_uploaded", "upload"),
+    (base, "checked_source", "check"),
+    (Source, "upload", "upload"),
     (NeighborSearch, "__init__", "index"),
     (NeighborSearch, "of_fitted", "neighbors"),
     (NeighborSearch, "of_new", "neighbors"),

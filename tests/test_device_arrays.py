@@ -38,7 +38,7 @@ def name_of(estimator):
 
 
 @pytest.fixture(params=["native", "torch"])
-def library(request, device_name):
+def library(request, device_name, device):
     """An array library that lives on the device: `put` makes an array, `holds` knows one."""
     if request.param == "torch":
         if device_name != "cpu" and not device_name.startswith("cuda"):
@@ -58,7 +58,7 @@ def library(request, device_name):
     import dpctl
     import dpnp
 
-    queue = dpctl.SyclQueue(device_name)  # not the package's own
+    queue = dpctl.SyclQueue(device.name)  # not the package's own
     return SimpleNamespace(
         put=lambda array: dpnp.asarray(array, sycl_queue=queue),
         holds=lambda array: isinstance(array, dpnp.ndarray) and array.sycl_queue == queue,

@@ -16,6 +16,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..backend import (
     Array,
@@ -130,6 +131,27 @@ def tree_of_graph(device: Device, graph: Csr, cores: Array) -> SpanningTree:
     return _on_host(device, *sorted_edges(device, forest, device.arange(cores.size)), cores)
 
 
+def cheapest_edges_out(
+    index: Index[Any], groups: NDArray[Any], cores: NDArray[Any]
+) -> NDArray[Any]:
+    """The reduced weight of the cheapest edge from each group of positions to any other."""
+    device, n_groups = index.device, groups.max() + 1
+    on_device = device.upload(cores)
+    forest = single_rows(device, on_device)._replace(
+        components=device.upload(groups.astype(np.int32))
+    )
+    ceilings = infinite_bits(device, n_groups, cores.dtype)
+    runs = device.upload(np.append(0, np.cumsum(groups[1:] != groups[:-1])))
+    askers = device.upload(np.flatnonzero(np.isfinite(cores)).astype(np.int32))
+    index.scan(_Search(forest, on_device, ceilings, runs, _is_repeatable(index)), askers)
+    bits = device.download(ceilings)  # each is one above its least weight, if it has one
+    return (bits - np.isfinite(bits.view(cores.dtype))).view(cores.dtype)
+
+
+def _is_repeatable(index: Index[Any] | None) -> bool:
+    return not isinstance(index, PairwiseIndex)
+
+
 def _on_host(device: Device, *arrays: Array) -> SpanningTree:
     sources, targets, weights, cores = map(device.download, arrays)
     return SpanningTree(sources, targets, np.asarray(weights, float), np.asarray(cores, float))
@@ -142,7 +164,7 @@ def _grow(
     n_rows = cores.size
     lists = _Lists(edges, device.full(n_rows, _UNREAD, np.int32))
     asks, changes = device.empty(n_rows, np.uint8), device.empty(n_rows, np.uint8)
-    repeatable = not isinstance(index, PairwiseIndex)
+    repeatable = _is_repeatable(index)
     while True:
         ceilings = infinite_bits(device, n_rows, cores.dtype)
         device.for_each(_read_list, n_rows, forest, lists, cores, repeatable, ceilings)

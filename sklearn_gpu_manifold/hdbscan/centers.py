@@ -12,6 +12,7 @@ from ..backend import Array, Scalar, device_function
 from ..distance.space import Conversion
 from ..matrices import HostMatrix
 from ..neighbors import Index
+from .members import Members, upload_members
 
 
 def dense_rows(rows: HostMatrix) -> NDArray[np.float64]:
@@ -32,10 +33,8 @@ def centroids(
 class _DistanceSums(NamedTuple):
     """A consumer that sums each row's weighted distances to the rows of its own cluster."""
 
-    labels: Array
+    members: Members
     weights: Array
-    firsts: Array  # for each label, the positions of its first and last rows
-    lasts: Array
     conversion: Conversion
     sums: Array
 
@@ -45,10 +44,7 @@ class _DistanceSums(NamedTuple):
 
     @device_function
     def wants(self, row: int, start: int, stop: int) -> bool:
-        label = self.labels[row]
-        if stop - start == 1:
-            return self.labels[start] == label
-        return start <= self.lasts[label] and self.firsts[label] < stop
+        return self.members.share_cluster(row, start, stop)
 
     @device_function
     def offer(self, row: int, column: int, reduced: Scalar) -> None:
@@ -64,15 +60,12 @@ def medoid_rows(
         return np.zeros(0, np.intp)
     order = device.download(index.order)
     labels = labels[order]
-    members = np.flatnonzero(labels >= 0).astype(np.int32)
-    firsts, lasts = np.full(n_labels, len(order)), np.zeros(n_labels, np.int64)
-    np.minimum.at(firsts, labels[members], members)
-    np.maximum.at(lasts, labels[members], members)
-
+    members, clustered = upload_members(device, labels)
     dtype = np.float64 if device.has_float64 else np.float32
-    arrays = labels, probabilities[order].astype(dtype), firsts, lasts
-    sums = device.zeros(len(order), dtype)
-    consumer = _DistanceSums._make([*map(device.upload, arrays), index.conversion, sums])
-    index.scan(consumer, device.upload(members))
-    ranked = members[np.lexsort((order[members], device.download(sums)[members], labels[members]))]
+    weights, sums = (
+        device.upload(probabilities[order].astype(dtype)),
+        device.zeros(len(order), dtype),
+    )
+    index.scan(_DistanceSums(members, weights, index.conversion, sums), clustered)
+    ranked = np.lexsort((order, device.download(sums), labels))
     return order[ranked[np.searchsorted(labels[ranked], np.arange(n_labels))]]

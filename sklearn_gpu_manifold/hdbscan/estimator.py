@@ -264,6 +264,24 @@ class HDBSCAN(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, F
         """
         return self._shares(X)
 
+    def score(self, X: Any, y: None = None) -> float:
+        """Label new rows, and measure the density-based validity (DBCV) of those labels.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_rows, n_features)
+            Held-out rows, or their dense distances to the fitted rows if `metric="precomputed"`.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        float
+            From -1 to 1, which is best. Noise counts as 0, and so do rows that are not finite.
+            The score is 0 unless two clusters get two or more rows each.
+        """
+        return self._validity(X)
+
     def dbscan_clustering(self, cut_distance: float, min_cluster_size: int = 5) -> NDArray[np.intp]:
         """Cut the hierarchy at one distance, which gives DBSCAN's clusters less their borders.
 

@@ -121,6 +121,11 @@ class FittedTrees(DeviceEstimator):
     def _shares(self, X: Any) -> NDArray[Any]:
         return self._answer(X, Predictor.shares, lambda: 16 * len(self._selection().clusters))
 
+    def _validity(self, X: Any) -> float:
+        check_is_fitted(self, "labels_")
+        with self._applying(X, finite=False, dtype=self._rows.dtype) as (device, data):
+            return self._predictor(device).validity(data)
+
     def _answer(
         self, X: Any, ask: Callable[[Predictor, DeviceMatrix], Any], row_bytes: Callable[[], int]
     ) -> Any:

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from ..backend import Device
 from ..distance.metrics import device_metric
 from ..distance.space import Space
-from ..matrices import DeviceMatrix
+from ..matrices import DeviceMatrix, upload_matrix
 from ..neighbors import NeighborSearch
+from ..neighbors.pairwise import fitted_parameters
 from .condense import Hierarchy
 from .exclusions import find_exclusions, mark_exclusions
 from .exemplars import (
@@ -28,9 +29,11 @@ from .membership import ClusterTree, cluster_tree, memberships
 from .placement import Places, n_candidates, place_rows, upload_hierarchy
 from .scores import with_finite_densities
 from .selection import Selection, label_rows
+from .validity import validity
 
 # Rows x (neighbours + clusters) in a batch: it bounds the working memory, to a few hundred MB.
 _BATCH_VALUES = 2**24
+_ASSUMED_DIMENSION = 2  # of data that is known only by its distances
 
 
 class Predictor:
@@ -96,6 +99,24 @@ class Predictor:
             result[rows] = device.download(found)
         return result
 
+    def validity(self, data: DeviceMatrix) -> float:
+        """The DBCV score of new rows under their predicted labels."""
+        if self._is_precomputed and data.is_sparse:
+            raise ValueError("score needs every distance, so precomputed ones cannot be sparse.")
+        labels = self.predict(data)[0]
+        rows, dimension = np.flatnonzero(labels >= 0), data.shape[1]
+        if len(rows) < 2:
+            return 0.0
+        if self._is_precomputed:
+            data = upload_matrix(self._device, _distances_among(data.host[rows]))
+            dimension = _ASSUMED_DIMENSION
+        elif len(rows) < len(labels):
+            data = data.take(self._device, rows)
+        metric, parameters = self._metric
+        parameters = fitted_parameters(metric, parameters, self._rows.host)
+        index = NeighborSearch(self._device, data, metric, parameters).index
+        return validity(index, labels[rows], dimension)[0] * len(rows) / len(labels)
+
     @functools.cached_property
     def _clusters(self) -> ClusterTree:
         return cluster_tree(self._device, self._finite, self._selection, self._dtype)
@@ -137,3 +158,9 @@ class Predictor:
         for start in range(0, len(rows), size):
             part = rows[start : start + size]
             yield part, data.take(self._device, part)
+
+
+def _distances_among(to_fitted: NDArray[Any]) -> NDArray[Any]:
+    """Between new rows: the shorter way through the fitted row that is nearest to either."""
+    through = to_fitted[:, to_fitted.argmin(axis=1)] + to_fitted.min(axis=1)
+    return np.minimum(through, through.T)

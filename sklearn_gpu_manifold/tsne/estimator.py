@@ -9,13 +9,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_random_state
 
 from .._sklearn import Interval, StrOptions
 from ..backend import Array, Device, like, to_host
 from ..base import DeviceEstimator, draw_seed
 from ..embedding.duplicates import representatives
+from ..embedding.estimator import Embedder
 from ..matrices import Csr, DeviceMatrix, upload_matrix
 from ..neighbors import (
     METRIC_CONSTRAINT,
@@ -38,7 +38,7 @@ _LARGEST_FACTOR = 1e20  # keeps rates and gradients within float32
 _logger = logging.getLogger(__name__)
 
 
-class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DeviceEstimator):
+class TSNE(Embedder):
     """t-distributed stochastic neighbour embedding.
 
     It takes every parameter of :class:`sklearn.manifold.TSNE`, and can also place new rows.
@@ -204,14 +204,16 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DeviceEstimator):
         A row's place does not depend on its batch, and a training row gets its own place back.
         With `metric="precomputed"`, `X` holds the distances to the training rows.
         """
-        return self._rowwise(X, self._place, lambda: 2 * self._n_neighbors() * NEIGHBOR_BYTES)
+        return self._rowwise(X, self._place, self._bytes_to_place)
+
+    def _bytes_to_place(self) -> int:
+        return 2 * self._n_neighbors() * NEIGHBOR_BYTES
 
     def _n_neighbors(self) -> int:
         return neighbor_count(self.perplexity, len(self.embedding_) - 1)
 
     def _place(self, device: Device, data: DeviceMatrix) -> Array:
-        search = self._cached("search", lambda: self._search_of_training_rows(device))
-        neighbors = self._checked_neighbors(search.of_new(data, self._n_neighbors()))
+        neighbors = self._checked_neighbors(self._search(device).of_new(data, self._n_neighbors()))
         return place_rows(device, self._landscape(device), neighbors, self.perplexity)
 
     def _embed(self, device: Device, data: DeviceMatrix) -> NDArray[np.float32]:
@@ -308,9 +310,15 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DeviceEstimator):
             return Rates(float(exaggeration), _LEAST_AUTO_RATE, momentum)
         return Rates(float(exaggeration), rate, 0.8)
 
-    def _search_of_training_rows(self, device: Device) -> NeighborSearch:
-        rows = upload_matrix(device, self._training_rows)
-        return NeighborSearch(device, rows, self.metric, self.metric_params)
+    def _search(self, device: Device) -> NeighborSearch:
+        def build() -> NeighborSearch:
+            rows = upload_matrix(device, self._training_rows)
+            return NeighborSearch(device, rows, self.metric, self.metric_params)
+
+        return self._cached("search", build)
+
+    def _searched_places(self) -> NDArray[np.float32]:
+        return np.asarray(self.embedding_, np.float32)
 
     def _landscape(self, device: Device) -> Landscape:
         """The embedding on the device. Users may change `embedding_`, to rotate or scale it."""
@@ -330,13 +338,3 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DeviceEstimator):
     @property
     def _log_level(self) -> int:
         return logging.INFO if self.verbose else logging.DEBUG
-
-    @property
-    def _is_precomputed(self) -> bool:
-        return isinstance(self.metric, str) and self.metric == "precomputed"
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = tags.input_tags.positive_only = self._is_precomputed
-        tags.transformer_tags.preserves_dtype = ["float32"]
-        return tags

@@ -10,12 +10,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_array
 
 from ..backend import Array, Device, like, to_host
 from ..base import DeviceEstimator, draw_seed
 from ..embedding.duplicates import first_copies, representatives
+from ..embedding.estimator import Embedder
 from ..inputs import check_finite
 from ..matrices import Csr, DeviceMatrix, download_csr, upload_matrix
 from ..neighbors import NEIGHBOR_BYTES, Neighbors, NeighborSearch
@@ -43,7 +43,7 @@ _OPTIONAL_ATTRIBUTES = "embedding_", "embedding_list_", "rad_orig_", "rad_emb_"
 _logger = logging.getLogger(__name__)
 
 
-class UMAP(UmapLearnAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, DeviceEstimator):
+class UMAP(UmapLearnAttributes, Embedder):
     """Uniform manifold approximation and projection, with the parameters of umap-learn 0.5.
 
     Parameters
@@ -261,9 +261,7 @@ output_metric_kwds, tqdm_kwds
     def transform(self, X: ArrayLike) -> Any:
         """Place new rows in the fitted embedding. A row's place does not depend on its batch."""
         compute = self._link if self.transform_mode == "graph" else self._place
-        return self._rowwise(
-            X, compute, lambda: 2 * self._n_neighbors * NEIGHBOR_BYTES + 32 * self.n_components
-        )
+        return self._rowwise(X, compute, self._bytes_to_place)
 
     def inverse_transform(self, X: ArrayLike) -> NDArray[Any]:
         """For places in the embedding, dense rows like the training rows that lie there."""
@@ -442,6 +440,12 @@ output_metric_kwds, tqdm_kwds
         optimizer = self._optimizer(_SETTLING_EPOCHS, self._transform_key, is_refining=True)
         return place_rows(device, *self._new_neighborhoods(device, data), fitted, optimizer)
 
+    def _bytes_to_place(self) -> int:
+        return 2 * self._n_neighbors * NEIGHBOR_BYTES + 32 * self.n_components
+
+    def _searched_places(self) -> NDArray[np.float32]:
+        return self._distinct(self._fitted_embedding())
+
     def _fitted_embedding(self) -> NDArray[np.float32]:
         if not hasattr(self, "embedding_"):
             raise ValueError("There is no embedding: the fit had transform_mode='graph'.")
@@ -456,13 +460,3 @@ output_metric_kwds, tqdm_kwds
     def _require_features(self, purpose: str) -> None:
         if self._is_precomputed:
             raise ValueError(f"{purpose} needs the rows' features, not metric='precomputed'.")
-
-    @property
-    def _is_precomputed(self) -> bool:
-        return isinstance(self.metric, str) and self.metric == "precomputed"
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = tags.input_tags.positive_only = self._is_precomputed
-        tags.transformer_tags.preserves_dtype = ["float32"]
-        return tags

@@ -1,5 +1,6 @@
 """UMAP, t-SNE, k-means and HDBSCAN as scikit-learn estimators, on CPUs and GPUs."""
 
+from . import scores
 from .backend import DeviceUnavailableError, available_devices, memory_budget
 from .hdbscan import HDBSCAN
 from .kmeans import KMeans
@@ -20,6 +21,7 @@ __all__ = [
     "available_devices",
     "memory_budget",
     "patch_sklearn",
+    "scores",
     "unpatch_sklearn",
 ]
 

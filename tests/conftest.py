@@ -1,5 +1,7 @@
 """Runs each device test on every usable device, or on those that `--device` names."""
 
+import importlib
+
 import pytest
 
 from sklearn_gpu_manifold import available_devices
@@ -12,6 +14,21 @@ def pytest_addoption(parser):
         action="append",
         help="run only device tests, on this device, and fail if it is missing (repeatable)",
     )
+    parser.addoption("--large", action="store_true", help="also run the tests that need 60 GB")
+    parser.addoption(
+        "--require",
+        default="",
+        help="optional modules, apart by commas, whose absence is an error and not a reason to skip",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "large: needs 60 GB, and runs only with --large")
+
+
+def pytest_sessionstart(session):
+    for module in filter(None, session.config.getoption("require").split(",")):
+        importlib.import_module(module)
 
 
 def pytest_generate_tests(metafunc):
@@ -23,6 +40,8 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(config, items):
+    if not config.getoption("large"):
+        items[:] = [item for item in items if not item.get_closest_marker("large")]
     if config.getoption("device") and "cpu" not in config.getoption("device"):
         items[:] = [item for item in items if "device_name" in getattr(item, "fixturenames", ())]
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import logging
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..backend import (
     Array,
@@ -70,7 +73,9 @@ class Clustering(NamedTuple):
     n_used: int  # the centres that are nearest to some row
 
 
-class _State(NamedTuple):
+class State(NamedTuple):
+    """What a run carries from one iteration to the next."""
+
     centers: Centers  # in the order of their groups
     bounds: Bounds
     queue: Queue
@@ -95,51 +100,83 @@ def lloyd(
     """
     centers, labels, n_iter = _iterate(samples, start, max_iter, tolerance, spherical, verbose)
     total = inertia(samples, centers, labels)
-    is_used = samples.device.zeros(centers.size, np.int32)
-    samples.device.for_each(_name_label, labels.size, centers.ranks, labels, is_used)
-    values = _reordered(samples, centers.values, centers.ranks, inverse=True)
-    return Clustering(values, labels, total, n_iter, int(samples.device.download(is_used).sum()))
+    n_used = int(name_labels(samples, centers, labels).sum())
+    return Clustering(labelled_centers(samples, centers), labels, total, n_iter, n_used)
 
 
 def _iterate(
     samples: Samples, start: Array, max_iter: int, tolerance: float, spherical: bool, verbose: bool
 ) -> tuple[Centers, Array, int]:
     """The final centres, each row's position among them, and the number of iterations."""
-    device = samples.device
-    state = _start(samples, start, max_iter)
-    scratch = Local(samples.dtype, _JUDGE_LANES)
-    judged = (state.queue, state.sums, state.drift, state.bounds.n_groups, state.shifts)
-    limit = samples.dtype.type(min(tolerance, float(np.finfo(samples.dtype).max)))
+    device, state = samples.device, start_state(samples, start, max_iter)
 
     def launches(recorder: Device) -> None:
         recording = dataclasses.replace(samples, device=recorder)
         assign_rows(recording, state.centers, state.bounds, state.drift, state.queue, state.sums)
-        recorder.for_each_group(_judge, 1, *judged, limit, scratch, lanes=_JUDGE_LANES)
-        _update(recording, state, spherical)
+        judge_and_update(recording, state, tolerance, spherical)
 
     step = device.record_launches(launches)
-    is_deep = device.is_wide and not verbose
+
+    def steps() -> None:
+        for _ in range(_QUEUED_ITERATIONS if device.is_wide and not verbose else 1):
+            step()
+
+    refill = functools.partial(update_with_refill, samples, state, spherical)
+    n_iter = repeat_until_finished(device, state, steps, refill, max_iter, verbose)
+    return state.centers, state.bounds.nearest, n_iter
+
+
+def repeat_until_finished(
+    device: Device,
+    state: State,
+    step: Callable[[], None],
+    refill: Callable[[], None],
+    max_iter: int,
+    verbose: bool,
+) -> int:
+    """Call `step`, and `refill` when the judge asks for it. Return the number of iterations."""
     status = _RUNNING
     while status != _FINISHED:
         if status == _NEEDS_REFILL:
-            _update_with_refill(samples, state, spherical)
-        for _ in range(_QUEUED_ITERATIONS if is_deep else 1):
-            step()
+            refill()
+        step()
         counters = device.download(state.queue.counters)
         status, n_iter = int(counters[IS_HALTED]), int(counters[N_ITER])
         count_steps(n_iter, max_iter)
         if verbose and status != _FINISHED:
             logger.info("Iteration %d is done.", n_iter)
-    return state.centers, state.bounds.nearest, n_iter
+    return n_iter
 
 
-def _start(samples: Samples, start: Array, max_iter: int) -> _State:
+def judge_and_update(samples: Samples, state: State, tolerance: float, spherical: bool) -> None:
+    """What follows an assignment: it reads the sums, and none of the rows. It only launches."""
+    judged = (state.queue, state.sums, state.drift, state.bounds.n_groups, state.shifts)
+    limit = samples.dtype.type(min(tolerance, float(np.finfo(samples.dtype).max)))
+    scratch = Local(samples.dtype, _JUDGE_LANES)
+    samples.device.for_each_group(_judge, 1, *judged, limit, scratch, lanes=_JUDGE_LANES)
+    _update(samples, state, spherical)
+
+
+def name_labels(samples: Samples, centers: Centers, nearest: Array) -> NDArray[np.int32]:
+    """Turn positions into labels, in place. Return a flag for each label that is used."""
+    is_used = samples.device.zeros(centers.size, np.int32)
+    samples.device.for_each(_name_label, nearest.size, centers.ranks, nearest, is_used)
+    return samples.device.download(is_used)
+
+
+def labelled_centers(samples: Samples, centers: Centers) -> Array:
+    """The centres' values in the order of their labels."""
+    return _reordered(samples, centers.values, centers.ranks, inverse=True)
+
+
+def start_state(samples: Samples, start: Array, max_iter: int) -> State:
+    """A run from the centres `start`, before any row has a centre."""
     device, n_clusters = samples.device, start.shape[0]
     size = group_size(samples, n_clusters)
     ranks = device.upload(group_order(samples, start, size))
     queue = make_queue(samples, samples.n_rows)
     queue.counters[LAST_ITER] = np.int64(min(max_iter, 2**62))
-    return _State(
+    return State(
         make_centers(samples, _reordered(samples, start, ranks, inverse=False), ranks),
         make_bounds(samples, n_clusters, size),
         queue,
@@ -156,7 +193,7 @@ def _reordered(samples: Samples, values: Array, order: Array, inverse: bool) -> 
     return result
 
 
-def _update(samples: Samples, state: _State, spherical: bool) -> None:
+def _update(samples: Samples, state: State, spherical: bool) -> None:
     centers, size = state.centers, state.bounds.group_size
     arguments = (samples.rows, centers, size, state.queue, state.sums, state.drift, state.shifts)
     samples.device.for_each_team(
@@ -164,18 +201,31 @@ def _update(samples: Samples, state: _State, spherical: bool) -> None:
     )
 
 
-def _update_with_refill(samples: Samples, state: _State, spherical: bool) -> None:
+def furthest_rows(
+    samples: Samples, centers: Centers, nearest: Array, count: int
+) -> tuple[NDArray[np.intp], NDArray[Any]]:
+    """Up to `count` rows, furthest from its centre first, and their squared distances.
+
+    The earlier row wins a tie. A row without weight counts as lying on its centre.
+    """
+    squared = samples.device.download(squared_distances(samples, centers, nearest))
+    squared = squared * (samples.device.download(samples.weights.values) > 0)
+    count = min(count, len(squared))
+    rows = np.flatnonzero(squared >= np.partition(squared, -count)[-count])
+    rows = rows[np.argsort(-squared[rows], kind="stable")[:count]]
+    return rows, squared[rows]
+
+
+def update_with_refill(samples: Samples, state: State, spherical: bool) -> None:
     """Lend each empty cluster one of the rows furthest from their centres, for this update only."""
     device, centers, nearest = samples.device, state.centers, state.bounds.nearest
     empty = np.flatnonzero(device.download(state.shifts) < 0)
     empty = empty[np.argsort(device.download(centers.ranks)[empty])]
-    squared = device.download(squared_distances(samples, centers, nearest))
-    squared = squared * (device.download(samples.weights.values) > 0)
-    furthest = np.argpartition(squared, -len(empty))[::-1][: len(empty)]
+    furthest, squared = furthest_rows(samples, centers, nearest, len(empty))
     # A row that lies on its centre has nothing to gain. Weighted means miss it by their rounding.
     homes = device.download(centers.values)[device.download(nearest)[furthest]]
     rounding = 2 * np.finfo(samples.dtype).eps * samples.weights.step
-    furthest = furthest[squared[furthest] > np.square(homes * rounding).sum(axis=1)]
+    furthest = furthest[squared > np.square(homes * rounding).sum(axis=1)]
     loans = device.upload(np.column_stack([furthest, empty[: len(furthest)]]))
     arguments = (samples.rows, samples.weights, state.sums, nearest, loans, len(furthest))
 

@@ -97,7 +97,7 @@ def profile(contender: Contender, row: Row, X, device_name: str) -> dict:
             wrapper = timed(getattr(owner, attribute), name)
             stack.enter_context(mock.patch.object(owner, attribute, wrapper))
         if device.name.startswith("cuda"):
-            stack.enter_context(_cuda_memory_hook(report))
+            stack.enter_context(cuda_memory_hook(report))
         mark = time.perf_counter()
         contender.call(row, X)
         charge()
@@ -122,7 +122,7 @@ def _stage_functions(task: str) -> list:
     ]
 
 
-def _cuda_memory_hook(report: dict):
+def cuda_memory_hook(report: dict):
     """A context that keeps in `report` the most that CuPy's pool has handed out."""
     import cupy
 

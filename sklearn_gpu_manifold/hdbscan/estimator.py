@@ -17,7 +17,8 @@ from sklearn.utils.validation import check_is_fitted
 from .._sklearn import Interval, StrOptions
 from ..backend import Device, like, select_device
 from ..base import DeviceEstimator
-from ..neighbors import METRIC_CONSTRAINT
+from ..inputs import Source
+from ..neighbors import METRIC_CONSTRAINT, fit_bytes
 from ..progress import stage
 from .centers import centroids, dense_rows, medoid_rows
 from .condense import condense
@@ -354,6 +355,10 @@ class HDBSCAN(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, F
         """
         names = super().get_feature_names_out(input_features)
         return np.array([*names, f"{type(self).__name__.lower()}_noise"], object)
+
+    def _bytes_to_fit(self, device: Device, source: Source) -> float:
+        k = self.min_samples or self.min_cluster_size
+        return fit_bytes(device, source, self.metric, k, edge_bytes=20, row_bytes=64)
 
     def _check_centers(self) -> None:
         if self.store_centers and self._is_precomputed():

@@ -1,14 +1,9 @@
 """Nearest-neighbour search, exact and approximate, for every metric and for sparse rows."""
 
+from .footprint import NEIGHBOR_BYTES, fit_bytes
 from .heap import Neighbors
 from .index import Index
-from .search import (
-    METRIC_CONSTRAINT,
-    NEIGHBOR_BYTES,
-    SEARCH_CONSTRAINT,
-    NeighborSearch,
-    search_bytes,
-)
+from .search import METRIC_CONSTRAINT, SEARCH_CONSTRAINT, NeighborSearch
 from .transformer import KNeighborsTransformer
 
 __all__ = [
@@ -19,5 +14,5 @@ __all__ = [
     "KNeighborsTransformer",
     "NeighborSearch",
     "Neighbors",
-    "search_bytes",
+    "fit_bytes",
 ]

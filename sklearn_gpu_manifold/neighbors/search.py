@@ -11,7 +11,6 @@ from .._sklearn import PAIRWISE_METRICS, StrOptions
 from ..backend import Array, Device, Team, advance, kernel, team_share
 from ..distance.metrics import METRICS, device_metric
 from ..distance.space import Conversion, Space, plain_conversion
-from ..inputs import Source
 from ..matrices import DeviceMatrix
 from .approximate import approximate_neighbors
 from .cells import CellIndex
@@ -27,9 +26,6 @@ from .tree import WIDTHS, TreeIndex
 METRIC_CONSTRAINT = [StrOptions({*METRICS, *PAIRWISE_METRICS, "precomputed", "pyfunc"}), callable]
 SEARCH_CONSTRAINT = [StrOptions({"auto", "exact", "approximate"})]
 
-NEIGHBOR_BYTES = 32
-"""The memory that a search takes for each neighbour of each row: in a heap, then as a result."""
-
 # "auto" is exact up to this many rows² x features: about half a second if nothing is pruned.
 # The keys say whether the device is a GPU, and whether the product tile screens the metric.
 _AFFORDABLE_TERMS = {
@@ -38,7 +34,6 @@ _AFFORDABLE_TERMS = {
     (True, True): 3e13,
     (True, False): 1e12,
 }
-_COPIES_IN_INDEX = 1
 _DENSIFIED_VALUES = 2**22  # sparse queries of a dense index are made dense this many at a time
 _ROWS_PER_NEIGHBOR = 20  # with fewer, an approximate search would read most rows anyway
 
@@ -147,12 +142,6 @@ class NeighborSearch:
         result = Neighbors(*(device.empty(array.shape, array.dtype) for array in found))
         device.for_each_team(_restore_row, n_rows, found, k, rows, columns, conversion, own, result)
         return result
-
-
-def search_bytes(device: Device, source: Source, k: int) -> int:
-    """About the most memory that indexing the rows, and finding `k` neighbours of each, takes."""
-    index = _COPIES_IN_INDEX * source.n_bytes
-    return source.bytes_to_upload(device) + int(index) + source.shape[0] * k * NEIGHBOR_BYTES
 
 
 def build_index(

@@ -20,14 +20,9 @@ from ..matrices import HostMatrix
 from ..mirror import Mirror
 from ..progress import stage
 from .blocks import neighbors_by_blocks
+from .footprint import NEIGHBOR_BYTES, fit_bytes
 from .heap import Neighbors
-from .search import (
-    METRIC_CONSTRAINT,
-    NEIGHBOR_BYTES,
-    SEARCH_CONSTRAINT,
-    NeighborSearch,
-    search_bytes,
-)
+from .search import METRIC_CONSTRAINT, SEARCH_CONSTRAINT, NeighborSearch
 
 _MODES = {"distance", "connectivity"}
 _NAMED_POWERS = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
@@ -233,7 +228,8 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, D
 
     def _index(self, device: Device, source: Source) -> tuple[NeighborSearch | None, HostMatrix]:
         """The search, or None if the rows are to be streamed in blocks, and the rows to keep."""
-        if device.share_that_fits(search_bytes(device, source, 0) / _RESIDENT_SHARE) < 1:
+        needed = fit_bytes(device, source, self.effective_metric_, k=0, edge_bytes=0)
+        if device.share_that_fits(needed / _RESIDENT_SHARE) < 1:
             _logger.info("The index does not fit %s, so the rows stream through it.", device.name)
             for _ in source.batches(device):  # an upload refuses NaN and infinity
                 pass

@@ -16,6 +16,7 @@ from ..backend import Array, Device, like, to_host
 from ..base import DeviceEstimator, draw_seed
 from ..embedding.duplicates import representatives
 from ..embedding.estimator import Embedder
+from ..inputs import Source
 from ..matrices import Csr, DeviceMatrix, upload_matrix
 from ..neighbors import (
     METRIC_CONSTRAINT,
@@ -23,6 +24,7 @@ from ..neighbors import (
     SEARCH_CONSTRAINT,
     Neighbors,
     NeighborSearch,
+    fit_bytes,
 )
 from ..progress import stage
 from .affinities import conditional_affinities, joint_affinities, neighbor_count
@@ -215,6 +217,11 @@ class TSNE(Embedder):
     def _place(self, device: Device, data: DeviceMatrix) -> Array:
         neighbors = self._checked_neighbors(self._search(device).of_new(data, self._n_neighbors()))
         return place_rows(device, self._landscape(device), neighbors, self.perplexity)
+
+    def _bytes_to_fit(self, device: Device, source: Source) -> float:
+        n_others = source.shape[0] - 1
+        k = n_others if self.method == "exact" else neighbor_count(self.perplexity, n_others)
+        return fit_bytes(device, source, self.metric, k, edge_bytes=42, row_bytes=128)
 
     def _embed(self, device: Device, data: DeviceMatrix) -> NDArray[np.float32]:
         random = check_random_state(self.random_state)

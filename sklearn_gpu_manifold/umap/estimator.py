@@ -16,9 +16,9 @@ from ..backend import Array, Device, like, to_host
 from ..base import DeviceEstimator, draw_seed
 from ..embedding.duplicates import first_copies, representatives
 from ..embedding.estimator import Embedder
-from ..inputs import check_finite
+from ..inputs import Source, check_finite
 from ..matrices import Csr, DeviceMatrix, download_csr, upload_matrix
-from ..neighbors import NEIGHBOR_BYTES, Neighbors, NeighborSearch
+from ..neighbors import NEIGHBOR_BYTES, Neighbors, NeighborSearch, fit_bytes
 from ..progress import stage
 from .compatibility import UmapLearnAttributes
 from .curve import Curve
@@ -299,6 +299,10 @@ output_metric_kwds, tqdm_kwds
             grown._fit(device, data, None, start, is_update=True)
         self.__dict__ = grown.__dict__
         return self
+
+    def _bytes_to_fit(self, device: Device, source: Source) -> float:
+        row_bytes = 32 * self.n_components  # places, their motion, and the start's vectors
+        return fit_bytes(device, source, self.metric, self.n_neighbors, 42, row_bytes)
 
     def _fit(
         self, device: Device, data: DeviceMatrix, y: Any, init: Any, is_update: bool = False

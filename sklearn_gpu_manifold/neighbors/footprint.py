@@ -1,0 +1,41 @@
+"""The memory that a search takes, known before it starts."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..backend import Device
+from ..distance.metrics import METRICS
+from ..inputs import Source
+
+NEIGHBOR_BYTES = 32
+"""At most what a neighbour of a new row takes: in a heap, sorted, and then in the user's rows."""
+
+_INDEX_BYTES_PER_ROW = 48  # its position, cell, bounds and sort keys
+_SPARSE_COPIES = 3  # by row, by feature, and while one is sorted into the other
+
+
+def fit_bytes(
+    device: Device, source: Source, metric: Any, k: int, edge_bytes: int, row_bytes: int = 0
+) -> int:
+    """About the peak of a fit that finds `k` neighbours of each row and goes on with their graph.
+
+    `edge_bytes` and `row_bytes` are what the fit holds for a neighbour and for a row, in float32.
+    """
+    n_rows = source.shape[0]
+    edge_bytes += 3 * (source.dtype.itemsize - 4)
+    graph = n_rows * (min(k, n_rows) * edge_bytes + row_bytes)
+    return source.bytes_to_upload(device) + _index_bytes(device, source, metric) + graph
+
+
+def _index_bytes(device: Device, source: Source, metric: Any) -> int:
+    known = METRICS.get(metric) if isinstance(metric, str) else None
+    if known is None and metric not in ("minkowski", "p"):  # the distances come from outside
+        return 0
+    if source.is_sparse:
+        copies = _SPARSE_COPIES * source.n_bytes
+    else:
+        n_panels = 1 if device.tile.one_layout else 2
+        copies = n_panels * source.size * device.tile.value_bits // 8
+        copies += source.n_bytes * bool(known and known.transform)
+    return copies + source.shape[0] * _INDEX_BYTES_PER_ROW

@@ -178,6 +178,9 @@ def _is_plain(array: Any, least_rows: int) -> bool:
 def _converted(X: Any, estimator: Any, reset: bool, types: Any, checks: dict[str, Any]) -> Any:
     if isinstance(X, np.ndarray) and not X.dtype.isnative:
         X = X.astype(X.dtype.newbyteorder("="))
+    kinds = getattr(X, "dtypes", None)  # a list for a polars frame, which check_array would widen
+    if isinstance(kinds, list) and set(map(str, kinds)) == {"Float32"} and np.float32 in types:
+        types = [np.float32]
     check_sparse_structure(X)
     checks = {"dtype": types, "accept_sparse": "csr", "ensure_all_finite": False} | checks
     try:

@@ -129,6 +129,8 @@ class Space:
     def _checked_and_scaled(self, values: Any, magnitude: float) -> Any:
         if self.metric.transform == "root unit" and float(values.min()) < 0:
             raise ValueError("Negative values in data: the hellinger metric needs none.")
+        if math.isnan(magnitude):  # no index can order it
+            raise ValueError("Rows that hold NaN have no distances.")
         largest = _LARGEST_NEW_VALUE if self.metric.degree else float(np.finfo(self.dtype).max)
         if magnitude * self._scale > largest:
             raise ValueError(

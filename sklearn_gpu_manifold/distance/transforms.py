@@ -78,14 +78,15 @@ def _to_unit(
     """A team owns a row. It divides by the largest feature first, so that no square overflows."""
     source, unit = advance(values, row * n_features), advance(units, row * (n_features + 1))
     zero, one = as_element(values, 0), as_element(values, 1)
-    shift = source[0] if centre else zero  # exact, where subtracting the mean at once is not
+    scale = as_element(values, np.float32(0.5)) if centre else one  # no difference overflows
+    shift = source[0] * scale if centre else zero  # exact, as subtracting the mean at once is not
     largest = total = norm = zero
     for feature in team_share(team, 0, n_features):
-        largest = max(largest, abs(source[feature] - shift))
+        largest = max(largest, abs(source[feature] * scale - shift))
     largest = team_max(team, largest)
     divisor = largest if largest > 0 else one
     for feature in team_share(team, 0, n_features):
-        value = (source[feature] - shift) / divisor
+        value = (source[feature] * scale - shift) / divisor
         unit[feature] = math.sqrt(value) if root else value
         total += value
     mean = team_sum(team, total) / as_element(values, n_features) if centre else zero

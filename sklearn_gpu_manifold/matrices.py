@@ -101,15 +101,35 @@ def check_csr_structure(matrix: Any) -> None:
 
 
 def check_sparse_structure(matrix: Any) -> None:
-    """`check_csr_structure` for any input, before SciPy converts it and trusts its indices."""
-    if sparse.issparse(matrix) and matrix.format in ("csr", "csc") and matrix.ndim == 2:
-        check_csr_structure(matrix if matrix.format == "csr" else matrix.T)
+    """Refuse indices out of range in any input, before SciPy converts it and trusts them."""
+    if not sparse.issparse(matrix) or matrix.ndim != 2:
+        return
+    try:
+        if matrix.format == "csc":
+            matrix = matrix.T
+        elif matrix.format == "coo":
+            sparse.coo_array((matrix.data, matrix.coords), matrix.shape)  # this checks them
+        elif matrix.format == "bsr":
+            blocks = np.empty(len(matrix.data), bool), matrix.indices, matrix.indptr
+            matrix = sparse.csr_array(blocks, np.floor_divide(matrix.shape, matrix.blocksize))
+        elif matrix.format == "lil":
+            if list(map(len, matrix.rows)) != list(map(len, matrix.data)):
+                raise ValueError("rows and data differ in length")
+            matrix = matrix.tocsr()
+    except ValueError as error:
+        raise ValueError(f"The sparse matrix is malformed: {error}.") from error
+    if matrix.format == "csr":
+        check_csr_structure(matrix)
 
 
 def canonical_csr(matrix: HostMatrix) -> HostMatrix:
     """A CSR matrix with sorted indices and no repeats, copied if need be. Dense rows pass."""
-    if sparse.issparse(matrix) and not matrix.has_canonical_format:
-        matrix = matrix.copy()
+    if not sparse.issparse(matrix):
+        return matrix
+    # A matrix remembers that it was canonical, even once its indices have been changed in place.
+    afresh = sparse.csr_array((matrix.data, matrix.indices, matrix.indptr), matrix.shape)
+    if not afresh.has_canonical_format:
+        matrix = type(matrix)(afresh, copy=True)
         matrix.sum_duplicates()
     return matrix
 

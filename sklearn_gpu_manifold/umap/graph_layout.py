@@ -13,7 +13,7 @@ from .._sklearn import validate_params
 from ..backend import select_device
 from ..base import DeviceEstimator, draw_seed
 from ..graph import ScaledSum, symmetrize
-from ..matrices import check_csr_structure, upload_csr, upload_matrix
+from ..matrices import canonical_csr, check_sparse_structure, upload_csr, upload_matrix
 from .layout import Optimizer, optimize_layout
 from .parameters import LAYOUT_CONSTRAINTS, chosen_curve, epoch_count
 from .start import checked_start, starting_layout
@@ -101,14 +101,10 @@ a, b, random_state, device, n_jobs
 
 
 def _checked_matrix(matrix: Any, name: str) -> Any:
-    if sparse.issparse(matrix) and matrix.format in ("csr", "csc") and matrix.ndim == 2:
-        check_csr_structure(matrix if matrix.format == "csr" else matrix.T)
+    check_sparse_structure(matrix)
     dtypes = [np.float64, np.float32]
     matrix = check_array(matrix, accept_sparse="csr", dtype=dtypes, order="C", input_name=name)
-    if sparse.issparse(matrix) and not matrix.has_canonical_format:
-        matrix = matrix.copy()
-        matrix.sum_duplicates()
-    return matrix
+    return canonical_csr(matrix)
 
 
 def _checked_weights(graph: Any) -> sparse.csr_matrix:

@@ -32,6 +32,7 @@ def checked_start(init: Any, n_rows: int, n_components: int) -> str | NDArray[np
     given = check_array(init, dtype=np.float64, ensure_2d=False, input_name="init")
     if given.shape != (n_rows, n_components):
         raise ValueError(f"init must have the shape {(n_rows, n_components)}, not {given.shape}.")
+    given = given / 2  # so that no span overflows
     spans = np.ptp(given, axis=0)
     stretched = (given - given.min(axis=0)) / np.where(spans > 0, spans, 1) * _GIVEN_WIDTH
     return stretched.astype(np.float32)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import sys
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,6 +16,7 @@ from .declarations import Array
 from .fourier import Convolution
 from .memory import budget, in_units
 from .signature import Signature, Style, flatten
+from .threads import fork_safe_lock
 from .tile import PORTABLE_TILE, TileShape
 
 Shape = int | tuple[int, ...]
@@ -24,7 +24,7 @@ Shape = int | tuple[int, ...]
 _SURELY_FREE = 2**24  # bytes. Asking how much is free would show in the time of a smaller job.
 
 # Compilers of the numba family are not re-entrant across threads.
-_compile_lock = threading.RLock()
+_compile_lock = fork_safe_lock()
 
 
 class DeviceUnavailableError(RuntimeError):

@@ -2,11 +2,54 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
+import threading
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
 
 from .._sklearn import effective_n_threads
+
+
+def fork_safe_lock() -> threading.RLock:
+    """A lock that a fork waits for, so that no child finds it held by a thread that it lacks."""
+    lock = threading.RLock()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )
+    return lock
+
+
+_blas = functools.cache(lambda: ThreadpoolController().select(user_api="blas"))
+_blas_lock = fork_safe_lock()
+_blas_limits: list[int] = []
+_blas_before: dict[str, Any] = {}  # what the first of the current callers found
+
+
+@contextlib.contextmanager
+def blas_limit(n_threads: int) -> Iterator[None]:
+    """Cap BLAS's threads. The setting is the whole process's, so the least of all callers holds."""
+    try:
+        with _blas_lock:
+            _blas_limits.append(n_threads)
+            _apply_blas_limits()
+        yield
+    finally:
+        with _blas_lock:
+            _blas_limits.remove(n_threads)
+            _apply_blas_limits()
+
+
+def _apply_blas_limits() -> None:
+    if _blas_limits:
+        _blas_before.setdefault("settings", _blas().limit(limits=min(_blas_limits)))
+    else:
+        _blas_before.pop("settings").restore_original_limits()
 
 
 @functools.cache

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -30,7 +29,6 @@ _CHUNK_ROWS = 512
 # A direction of the block with less than this share of the largest's variance is rounding noise.
 _LEAST_VARIANCE = 1e-6
 _ABOVE_ANY_EIGENVALUE = 4.0
-_blas_lock = threading.RLock()
 
 
 class Parts(NamedTuple):
@@ -53,7 +51,7 @@ class Ritz(NamedTuple):
 @contextlib.contextmanager
 def serial_blas() -> Iterator[None]:
     """Run the host's linear algebra on one thread, since its rounding follows the thread count."""
-    with _blas_lock, select_device("cpu", 1).activate():
+    with select_device("cpu", 1).activate():
         yield
 
 

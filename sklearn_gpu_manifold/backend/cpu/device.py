@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
-from threadpoolctl import ThreadpoolController
 
 from ..cache import cached_binary, toolchain
 from ..declarations import Array
@@ -19,7 +18,7 @@ from ..device import Device, Shape
 from ..fourier import Convolution
 from ..memory import free_host_memory
 from ..signature import Signature
-from ..threads import thread_count, thread_pool
+from ..threads import blas_limit, thread_count, thread_pool
 from ..tile import TileShape
 from .machine import load_object, processor
 
@@ -31,7 +30,6 @@ _SECONDS_UNINTERRUPTED = 0.02
 _CACHE_LINE = 64
 _C_TYPES = {"int64": ctypes.c_int64, "float32": ctypes.c_float, "float64": ctypes.c_double}
 _PROGRAMS: dict[Signature, Any] = {}
-_blas = functools.cache(lambda: ThreadpoolController().select(user_api="blas"))
 
 
 class _Program(NamedTuple):
@@ -95,9 +93,7 @@ class CpuDevice(Device):
 
     @contextlib.contextmanager
     def activate(self) -> Iterator[None]:
-        with (
-            _blas().limit(limits=self.concurrency) if self._is_capped else contextlib.nullcontext()
-        ):
+        with blas_limit(self.concurrency) if self._is_capped else contextlib.nullcontext():
             yield
 
     def _load(self, signature: Signature) -> _Program:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import logging
 import warnings
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
 from numbers import Integral, Real
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,16 +20,16 @@ from sklearn.utils import check_array, check_random_state
 from .._sklearn import Interval, StrOptions, check_sample_weight
 from ..backend import Array, Device, like, to_host
 from ..base import DeviceEstimator
-from ..distance.euclidean import safe_scale
 from ..inputs import Source
-from ..matrices import DeviceMatrix
+from ..matrices import MOST_ROWS, DeviceMatrix
 from ..progress import stage
 from .assignment import nearest_centers
-from .lloyd import Clustering, lloyd
-from .measures import all_distances, inertia, mean_variance
+from .chunked import ChunkedProblem, ChunkedRows, Shelf, Streamed, chunk_bytes_within
+from .lloyd import Clustering
+from .measures import all_distances, inertia
+from .problem import Problem, bytes_for_centers, bytes_for_rows, pose
 from .rows import Centers
-from .samples import Samples, copy_rows, make_centers, prepare, scaled, unit_rows
-from .seeding import plus_plus_rows, random_rows
+from .samples import make_centers, scaled, unit_rows
 
 logger = logging.getLogger(__name__)
 
@@ -36,15 +37,6 @@ _BYTES_PER_ROW = 64  # a new row's label, norm and bounds
 
 _AUTO_RESTARTS = 10  # where the start is not greedy
 _TIED_INERTIA = 1e-4  # runs that are further apart than this cannot have found the same clusters
-
-
-class _Problem(NamedTuple):
-    """The input as the stages see it: always Euclidean, and safe to square."""
-
-    samples: Samples
-    scale: float  # what the values were multiplied by
-    zero_rows: NDArray[np.intp]  # under cosine, the rows without a direction
-    zero_weight: float  # their weight, which `samples` leaves out
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, DeviceEstimator):
@@ -157,7 +149,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows to cluster.
+            The rows to cluster. If they do not fit the device, they stream through it in chunks.
         y : ignored
         sample_weight : array-like of shape (n_samples,), default=None
             Non-negative weights. They default to 1.
@@ -166,27 +158,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
         -------
         self
         """
-        with self._fitting(X) as (device, data):
-            n_runs = self._check_against(data)
-            given = None if self._draws_start() else self._checked_centers(self.init, data)
-            weights = _checked_weights(sample_weight, data.shape[0])
-            problem = self._problem(device, data, weights, given)
-            samples, rng = problem.samples, check_random_state(self.random_state)
-            tolerance = float(self.tol) * mean_variance(samples) if self.tol else 0.0
-            options = {"spherical": self.metric == "cosine", "verbose": bool(self.verbose)}
-            best = None
-            for _ in range(n_runs):
-                stage(logger, "Seeding")
-                start = self._start(problem, data, given, rng)
-                stage(logger, "Lloyd's iterations")
-                run = lloyd(samples, start, int(self.max_iter), tolerance, **options)
-                if self.verbose:
-                    total = self._total(problem, run.inertia)
-                    logger.info("A run ends after %d iterations at inertia %g.", run.n_iter, total)
-                if best is None or _improves(device, run, best):
-                    best = run
-            assert best is not None
-            self._keep(problem, best)
+        with self._fitting_source(X) as (device, source):
+            n_runs, given = self._check_against(source.shape, source.dtype)
+            weights = _checked_weights(sample_weight, source.shape[0])
+            problem, rows = self._problem(device, source, weights, given)
+            self._solve(problem, rows, source.dtype, n_runs, given)
         return self
 
     def predict(self, X: ArrayLike) -> NDArray[np.int32]:
@@ -235,28 +211,32 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
     def _draws_start(self) -> bool:
         return isinstance(self.init, str) or callable(self.init)
 
-    def _check_against(self, data: DeviceMatrix) -> int:
-        """Check what depends on the input, and return the number of runs."""
-        if data.shape[0] < self.n_clusters:
-            raise ValueError(
-                f"n_samples={data.shape[0]} should be >= n_clusters={self.n_clusters}."
-            )
+    @property
+    def _is_spherical(self) -> bool:
+        return self.metric == "cosine"
+
+    def _check_against(
+        self, shape: tuple[int, int], dtype: np.dtype[Any]
+    ) -> tuple[int, NDArray[Any] | None]:
+        """Check what depends on the input. Return the number of runs, and the start if given."""
+        if shape[0] < self.n_clusters:
+            raise ValueError(f"n_samples={shape[0]} should be >= n_clusters={self.n_clusters}.")
         if self.algorithm == "elkan" and self.n_clusters == 1:
             message = "algorithm='elkan' doesn't make sense for a single cluster. It is ignored."
             warnings.warn(message, RuntimeWarning, stacklevel=3)
         if self._draws_start():
             automatic = 1 if self.init == "k-means++" else _AUTO_RESTARTS
-            return automatic if self.n_init == "auto" else int(self.n_init)
+            return automatic if self.n_init == "auto" else int(self.n_init), None
         if self.n_init not in ("auto", 1):
             message = "Explicit initial center position passed: performing only one init"
             warnings.warn(f"{message}, not n_init={self.n_init}.", RuntimeWarning, stacklevel=3)
-        return 1
+        return 1, self._checked_centers(self.init, dtype)
 
-    def _checked_centers(self, centers: Any, data: DeviceMatrix) -> NDArray[Any]:
+    def _checked_centers(self, centers: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
         centers = to_host(centers)
         centers = centers.toarray() if sparse.issparse(centers) else centers
-        centers = check_array(centers, dtype=data.dtype, order="C", input_name="init")
-        wanted = {"clusters": self.n_clusters, "features of the data": data.shape[1]}
+        centers = check_array(centers, dtype=dtype, order="C", input_name="init")
+        wanted = {"clusters": self.n_clusters, "features of the data": self.n_features_in_}
         for size, (name, expected) in zip(centers.shape, wanted.items(), strict=True):
             if size != expected:
                 raise ValueError(
@@ -266,47 +246,73 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
         return centers
 
     def _problem(
-        self, device: Device, data: DeviceMatrix, weights: Any, centers: NDArray[Any] | None
-    ) -> _Problem:
-        if self.metric == "euclidean":
-            reach = 0.0 if centers is None else float(max(centers.max(), -centers.min()))
-            scale = safe_scale(max(data.magnitude, reach))
-            samples = prepare(device, scaled(data.values, scale), data.magnitude * scale, weights)
-            return _Problem(samples, scale, np.empty(0, np.intp), 0.0)
-        values, zero_rows = unit_rows(device, data.values)
-        zero_weight = 0.0
-        if zero_rows.size:
-            weights = np.ones(data.shape[0]) if weights is None else weights.copy()
-            zero_weight, weights[zero_rows] = float(weights[zero_rows].sum()), 0
-        return _Problem(prepare(device, values, 1.0, weights), 1.0, zero_rows, zero_weight)
+        self, device: Device, source: Source, weights: Any, given: NDArray[Any] | None
+    ) -> tuple[Problem | ChunkedProblem, Any]:
+        """The rows on the device, or in chunks if they do not fit, and for a callable `init`."""
+        fixed = bytes_for_centers(int(self.n_clusters), source.shape[1])
+        needed = fixed + self._row_cost()(device, source)
+        if device.share_that_fits(needed) == 1 and source.shape[0] <= MOST_ROWS:
+            data = source.upload(device)
+            return pose(device, data, weights, self._is_spherical, given), data.host
+        job = f"KMeans with {self.n_clusters:,} centres of {source.shape[1]:,} values"
+        device.require(fixed, job, "Ask for fewer clusters, or use another device.")
+        logger.info("The rows do not fit %s, so they stream through it.", device.name)
+        room = device.free_memory() - fixed
+        shelf = Shelf(device, chunk_bytes_within(room), room, self._row_cost())
+        chunks = Streamed(shelf, source, weights)
+        rows = ChunkedRows(device, self.n_jobs, chunks, self._is_spherical, given)
+        return ChunkedProblem(rows), source.rows
 
-    def _start(
+    def _row_cost(self) -> Callable[[Device, Source], int]:
+        return partial(
+            bytes_for_rows, n_clusters=int(self.n_clusters), spherical=self._is_spherical
+        )
+
+    def _solve(
         self,
-        problem: _Problem,
-        data: DeviceMatrix,
+        problem: Problem | ChunkedProblem,
+        rows: Any,
+        dtype: np.dtype[Any],
+        n_runs: int,
         given: NDArray[Any] | None,
-        rng: np.random.RandomState,
-    ) -> Array:
-        samples, n_clusters = problem.samples, int(self.n_clusters)
-        if not samples.least_weight:
+    ) -> None:
+        """Keep the best of the runs."""
+        if not problem.has_weight:
             raise ValueError(
                 "metric='cosine' needs a row of X that has weight and is not all zero."
             )
-        if isinstance(self.init, str):
-            pick = plus_plus_rows if self.init == "k-means++" else random_rows
-            return copy_rows(samples, pick(samples, n_clusters, rng))
-        if given is None:
-            given = self._checked_centers(
-                self.init(data.host[:], n_clusters, random_state=rng), data
-            )
-        start = samples.device.upload(scaled(given, problem.scale))
-        return unit_rows(samples.device, start)[0] if self.metric == "cosine" else start
+        rng, best = check_random_state(self.random_state), None
+        tolerance = float(self.tol) * problem.mean_variance() if self.tol else 0.0
+        for _ in range(n_runs):
+            stage(logger, "Seeding")
+            if callable(self.init):
+                drawn = self.init(rows[:], int(self.n_clusters), random_state=rng)
+                given = self._checked_centers(drawn, dtype)
+            start = self._start(problem, given, rng)
+            stage(logger, "Lloyd's iterations")
+            run = problem.run(start, int(self.max_iter), tolerance, bool(self.verbose))
+            if self.verbose:
+                total = self._total(problem, run.inertia)
+                logger.info("A run ends after %d iterations at inertia %g.", run.n_iter, total)
+            if best is None or _improves(problem.device, run, best):
+                best = run
+        assert best is not None
+        self._keep(problem, best)
 
-    def _keep(self, problem: _Problem, run: Clustering) -> None:
-        self.cluster_centers_ = scaled(
-            problem.samples.device.download(run.centers), 1 / problem.scale
-        )
-        self.labels_ = problem.samples.device.download(_with_zero_rows(problem, run.labels, 0))
+    def _start(
+        self,
+        problem: Problem | ChunkedProblem,
+        given: NDArray[Any] | None,
+        rng: np.random.RandomState,
+    ) -> Array:
+        if given is None:
+            return problem.seeds(self.init, int(self.n_clusters), rng)
+        start = problem.device.upload(scaled(given, problem.scale))
+        return unit_rows(problem.device, start)[0] if self._is_spherical else start
+
+    def _keep(self, problem: Problem | ChunkedProblem, run: Clustering) -> None:
+        self.cluster_centers_ = scaled(problem.device.download(run.centers), 1 / problem.scale)
+        self.labels_ = _host_labels(problem.device, run)
         self.inertia_ = self._total(problem, run.inertia)
         self.n_iter_ = run.n_iter
         if run.n_used < self.n_clusters:
@@ -314,12 +320,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
                 f"Number of distinct clusters ({run.n_used}) found smaller than n_clusters "
                 f"({self.n_clusters}). Possibly due to duplicate points in X.",
                 ConvergenceWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
 
-    def _total(self, problem: _Problem, squared: float) -> float:
+    def _total(self, problem: Problem | ChunkedProblem, squared: float) -> float:
         """The inertia in the user's terms. Between unit vectors, 1 - cosine is half the square."""
-        if self.metric == "cosine":
+        if self._is_spherical:
             return squared / 2 + problem.zero_weight
         return squared / problem.scale / problem.scale
 
@@ -332,25 +338,24 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
 
     def _with_centers(
         self, device: Device, data: DeviceMatrix, weights: Any = None
-    ) -> tuple[_Problem, Centers]:
+    ) -> tuple[Problem, Centers]:
         fitted = np.asarray(self.cluster_centers_)
         if fitted.shape[1:] != data.shape[1:] or not fitted.size or not np.isfinite(fitted).all():
             raise ValueError(f"cluster_centers_ must be finite rows of {data.shape[1]} values.")
-        problem = self._problem(device, data, weights, fitted)
+        problem = pose(device, data, weights, self._is_spherical, fitted)
         values = device.upload(scaled(fitted.astype(data.dtype, copy=False), problem.scale))
         return problem, make_centers(problem.samples, values)
 
     def _labels(self, device: Device, data: DeviceMatrix) -> Array:
         problem, centers = self._with_centers(device, data)
-        return _with_zero_rows(problem, nearest_centers(problem.samples, centers), 0)
+        return problem.fill_zero_rows(nearest_centers(problem.samples, centers), 0)
 
     def _distances(self, device: Device, data: DeviceMatrix) -> Array:
         problem, centers = self._with_centers(device, data)
-        is_cosine = self.metric == "cosine"
-        distances = all_distances(problem.samples, centers, not is_cosine)
-        if (factor := 0.5 if is_cosine else 1 / problem.scale) != 1:
+        distances = all_distances(problem.samples, centers, not self._is_spherical)
+        if (factor := 0.5 if self._is_spherical else 1 / problem.scale) != 1:
             distances = scaled(distances, factor)
-        return _with_zero_rows(problem, distances, 1)
+        return problem.fill_zero_rows(distances, 1)
 
 
 def _checked_weights(weights: Any, n_rows: int) -> NDArray[np.float64] | None:
@@ -360,18 +365,16 @@ def _checked_weights(weights: Any, n_rows: int) -> NDArray[np.float64] | None:
     return check_sample_weight(to_host(weights), rows, dtype=np.float64, ensure_non_negative=True)
 
 
-def _with_zero_rows(problem: _Problem, by_row: Array, value: int) -> Array:
-    """Fill in the results of the rows that have no direction."""
-    if problem.zero_rows.size:
-        by_row[problem.samples.device.upload(problem.zero_rows)] = value
-    return by_row
+def _host_labels(device: Device, run: Clustering) -> Any:
+    is_on_device = run.labels is not None and not isinstance(run.labels, np.ndarray)
+    return device.download(run.labels) if is_on_device else run.labels
 
 
 def _improves(device: Device, run: Clustering, best: Clustering) -> bool:
     """Whether a run is better by more than the rounding of the same clusters in another order."""
-    if not (1 - _TIED_INERTIA) * best.inertia < run.inertia < best.inertia:
+    if run.labels is None or not (1 - _TIED_INERTIA) * best.inertia < run.inertia < best.inertia:
         return run.inertia < best.inertia
-    new, old = device.download(run.labels), device.download(best.labels)
+    new, old = _host_labels(device, run), _host_labels(device, best)
     renamed = np.zeros(run.centers.shape[0], np.int32)
     renamed[new] = old
     return not np.array_equal(renamed[new], old)

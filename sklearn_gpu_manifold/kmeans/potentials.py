@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ..backend import (
     Array,
+    Device,
     Item,
     Local,
     Static,
@@ -73,17 +74,18 @@ def draw(
     ascending: bool = False,
 ) -> tuple[Array, NDArray[np.int32]]:
     """Rows drawn by potential, with replacement, on the device and on the host."""
-    return find_targets(samples, potentials, draw_targets(potentials.total, count, rng, ascending))
+    targets = draw_targets(potentials.total, count, rng, ascending)
+    return find_targets(samples.device, potentials, targets)
 
 
 def find_targets(
-    samples: Samples, potentials: Potentials, targets: NDArray[np.float64]
+    device: Device, potentials: Potentials, targets: NDArray[np.float64]
 ) -> tuple[Array, NDArray[np.int32]]:
     """The rows at which the running potential passes `targets`, on the device and on the host."""
-    device, offsets, count = samples.device, potentials.offsets, len(targets)
+    offsets, count = potentials.offsets, len(targets)
     targets = np.minimum(targets, math.nextafter(potentials.total, 0))
     blocks = offsets.searchsorted(targets, "right") - 1
-    rests = (targets - offsets[blocks]).astype(samples.dtype)
+    rests = (targets - offsets[blocks]).astype(potentials.values.dtype)
     drawn = device.empty(count, np.int32)
     arguments = (potentials.rows, potentials.values, potentials.rows.size, drawn)
     device.for_each(_find_draw, count, device.upload(blocks), device.upload(rests), *arguments)

@@ -118,8 +118,8 @@ def prepare(
         relative = Weights(device.upload((weights / np.float64(unit)).astype(dtype)), 1)
     team = Static(min(device.max_team, _team_width(n_terms)))
     slack = 1 + (n_terms + 16) * 2.0**-23
-    counts, sizes = (n_rows, whole.n_rows if whole else n_rows), (team, slack, n_workers)
-    return Samples(device, rows, *counts, magnitude, typical, relative, unit, least, *sizes)
+    n_summed, rest = whole.n_rows if whole else n_rows, (unit, least, team, slack, n_workers)
+    return Samples(device, rows, n_rows, n_summed, magnitude, typical, relative, *rest)
 
 
 def make_centers(samples: Samples, values: Array, ranks: Array | None = None) -> Centers:

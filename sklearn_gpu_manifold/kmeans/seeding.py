@@ -77,7 +77,7 @@ class _InMemory:
 
     def find(self, targets: NDArray[np.float64]) -> tuple[NDArray[Any], NDArray[np.float32]]:
         samples, bounds = self.everything[:2]
-        on_device, rows = find_targets(samples, self._potentials, targets)
+        on_device, rows = find_targets(samples.device, self._potentials, targets)
         return rows, samples.device.download(bounds.upper[on_device])
 
     def pool(

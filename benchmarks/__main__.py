@@ -15,7 +15,7 @@ from . import workloads
 from .contenders import EXACT_HDBSCAN, Contender, own_call, peers
 from .measure import profile, time_calls
 from .pictures import save_picture
-from .quality import score
+from .quality import exact_hdbscan, score
 from .records import (
     OURS,
     RESULTS,
@@ -63,9 +63,13 @@ def _run_row(row: Row, device: str, options: argparse.Namespace, failures: list[
             traceback.print_exc()
             failures.append(f"{peer.name} on {row.name}")
     if not options.no_scores:
+        of_tree, checked = exact_hdbscan(X, device) if row.task == "hdbscan" else ({}, None)
         for name, result in results.items():
             exact = results.get(EXACT_HDBSCAN) if name != EXACT_HDBSCAN else None
-            entries[name]["scores"] = score(row, X, y, result, exact)
+            entries[name]["scores"] = score(
+                row, X, y, result, exact if checked is None else checked
+            )
+        entries[OURS]["scores"] |= of_tree
     if options.pictures:
         save_picture(options.pictures, row, X, y, results)
     _print_row(row, device, entries)

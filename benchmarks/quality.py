@@ -7,16 +7,23 @@ from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import NearestNeighbors
 
+from sklearn_gpu_manifold import HDBSCAN
+from sklearn_gpu_manifold.backend import select_device
+
+from . import brute_force
+from .contenders import MIN_CLUSTER_SIZE, MIN_SAMPLES
 from .rows import N_NEIGHBORS, Row
 from .workloads import embedding_scores
 
 _QUERIES = 1000
 _CHUNK_ROWS = 2**15
+# Rows² x features that a brute force gets through in seconds, on a CPU and on a GPU.
+_AFFORDABLE_TERMS = {False: 1e10, True: 1e14}
 _TIE = 1e-6  # distances this close are equal at float32's precision
 
 
 def score(row: Row, X, y, result, exact_labels=None) -> dict[str, float]:
-    """The task's scores. For HDBSCAN, `exact_labels` are an exact peer's."""
+    """The task's scores. For HDBSCAN, `exact_labels` are an exact answer."""
     if row.task in ("neighbors", "approximate"):
         return {"recall": recall(X, result)}
     if row.task == "kmeans":
@@ -27,6 +34,23 @@ def score(row: Row, X, y, result, exact_labels=None) -> dict[str, float]:
     if exact_labels is not None:
         scores["agreement"] = round(adjusted_rand_score(exact_labels, result), 4)
     return scores
+
+
+def exact_hdbscan(X, device_name: str) -> tuple[dict[str, float], np.ndarray | None]:
+    """The error of this package's tree by brute force, and scikit-learn's clusters of that tree.
+
+    There is neither where a brute force would take too long.
+    """
+    device = select_device(device_name)
+    is_affordable = X.shape[0] ** 2 * X.shape[1] <= _AFFORDABLE_TERMS[device.is_wide]
+    if not is_affordable or sparse.issparse(X) or X.shape[1] > brute_force.MOST_FEATURES:
+        return {}, None
+    model = HDBSCAN(MIN_CLUSTER_SIZE, MIN_SAMPLES, device=device_name).fit(X)
+    edges = model.minimum_spanning_tree_.to_numpy()
+    error, labels = brute_force.check_tree(device, X, edges, MIN_SAMPLES, MIN_CLUSTER_SIZE)
+    if error > _TIE:
+        raise AssertionError(f"The spanning tree is not exact: its relative error is {error:.2g}.")
+    return {"tree error": float(f"{error:.2g}")}, labels
 
 
 def recall(X, indices) -> float:

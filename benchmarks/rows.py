@@ -51,8 +51,8 @@ ROWS = [
     Row("hdbscan", "cities", 3, 0.08, _AGREEMENT),
     Row("hdbscan", "mixture-100000x5", 2, None, _AGREEMENT),
     Row("hdbscan", "mixture-50000x32", 3, 0.028, _AGREEMENT),
-    Row("hdbscan", "mixture-1000000x16", None, 0.8),
-    Row("hdbscan", "mixture-1000000x64", None, 1.2),
+    Row("hdbscan", "mixture-1000000x16", None, 0.8, _AGREEMENT),
+    Row("hdbscan", "mixture-1000000x64", None, 1.2, _AGREEMENT),
 ]
 
 # These run only when they are named, and without peers.

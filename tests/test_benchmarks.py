@@ -5,12 +5,16 @@ import json
 import numpy as np
 import pytest
 from scipy import sparse
-from sklearn.cluster import KMeans
+from scipy.spatial.distance import cdist
+from sklearn.cluster import HDBSCAN, KMeans
+from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import NearestNeighbors
 
-from benchmarks import measure, quality, records, rows
+from benchmarks import brute_force, measure, quality, records, rows
 from benchmarks.__main__ import main
 from benchmarks.workloads import mixture
+from sklearn_gpu_manifold.backend import select_device
+from tests.hdbscan import reference
 
 X, _ = mixture(300, 6)
 
@@ -28,6 +32,29 @@ def test_inertia(kind):
     model = KMeans(5, random_state=0).fit(data)
     found = quality.inertia(data, model.cluster_centers_, model.labels_)
     assert found == pytest.approx(model.inertia_, rel=1e-5)
+
+
+def test_brute_force_tells_a_minimum_tree_from_others():
+    def check(edges):
+        return brute_force.check_tree(select_device("cpu"), X, edges, 5, 8)
+
+    distances = cdist(X, X)
+    edges = np.column_stack(reference.spanning_tree(distances, 5)[:3])
+    error, labels = check(edges)
+    assert error < 1e-12
+    assert adjusted_rand_score(labels, HDBSCAN(8, 5, copy=True).fit_predict(X)) > 0.9
+    assert check(edges * [1, 1, 1.001])[0] == pytest.approx(1e-3)
+
+    weights = reference.mutual_reachability(distances, 5)[0]
+    degrees = np.bincount(edges[:, :2].astype(int).ravel())
+    edge = np.flatnonzero(degrees[edges[:, 1].astype(int)] == 1)[0]
+    leaf, weight = int(edges[edge, 1]), edges[edge, 2]
+    next_best = np.where(weights[leaf] > weight, weights[leaf], np.inf).argmin()
+    edges[edge] = next_best, leaf, weights[leaf, next_best]
+    assert check(edges)[0] == pytest.approx(1 - weight / edges[edge, 2])
+    edges[edge] = edges[edge - 1]
+    with pytest.raises(ValueError, match="not a spanning tree"):
+        check(edges)
 
 
 def test_choosing_rows():
@@ -49,7 +76,7 @@ def test_a_row_is_timed_scored_and_split(task, tmp_path):
     assert len(entry["calls"]) == 1
     assert entry["scores"]
     assert set(entry["stages"]) - {"other"}
-    assert not hasattr(measure.DeviceEstimator._checked, "__wrapped__")
+    assert not hasattr(measure.NeighborSearch.of_fitted, "__wrapped__")
 
 
 def test_results_are_merged_and_tabulated(tmp_path, monkeypatch):

@@ -1,6 +1,6 @@
-"""Condenses a spanning tree to the tree of clusters, on the host, in linear time.
+"""Condenses a dendrogram to the tree of clusters, on the host, in linear time.
 
-One sweep up the sorted edges builds a binary *draft*, as if no two weights were equal. Ties leave
+One sweep down the edges builds a binary *draft*, as if no two weights were equal. Ties leave
 drafts that last for no distance. Dissolving those gives what merging equal edges at once would.
 """
 
@@ -11,11 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backend import Array, Device, device_function, kernel, prefetch
-from .linkage import SpanningTree, find_root, run_on_host
-
-# Edges ahead whose rows are fetched: enough to hide a read from memory, few enough to stay cached.
-_LOOKAHEAD = 16
+from ..backend import Array, Device, kernel
+from .dendrogram import Dendrogram
+from .linkage import SpanningTree, run_on_host
 
 
 class Hierarchy(NamedTuple):
@@ -34,33 +32,27 @@ class Hierarchy(NamedTuple):
 
 
 class _Draft(NamedTuple):
-    """Binary clusters in the order that the sweep makes them: children first, the root last."""
+    """Binary clusters in the order that the sweep makes them: the root first, children later."""
 
+    marks: Array  # for each edge: ~draft if it has enough rows, or the first such edge above it
     parents: Array
-    deaths: Array
-    links: Array  # union-find, to the draft that holds this one by now
+    lasts: Array  # the lowest edge of each draft
     count: Array
 
 
-class _Groups(NamedTuple):
-    """Rows in groups too small to be clusters. A group is closed once a draft takes it in."""
-
-    links: Array  # at a root: minus the size if open, and -(min_size + draft) if closed
-    levels: Array  # at a closed root, the weight of the edge that closed it
-    min_size: int
-
-
-def condense(host: Device, tree: SpanningTree, min_cluster_size: int) -> Hierarchy:
+def condense(
+    host: Device, tree: SpanningTree, dendrogram: Dendrogram, min_cluster_size: int
+) -> Hierarchy:
     """The clusters of at least `min_cluster_size` rows, and where each row leaves them."""
     n_rows = len(tree.weights) + 1
     min_size = int(min(min_cluster_size, n_rows))
-    groups = _Groups(np.full(n_rows, -1, np.int32), np.empty(n_rows), min_size)
-    most = 2 * (n_rows // min_size)
-    count = np.zeros(1, np.int64)
-    draft = _Draft(np.empty(most, np.int32), np.empty(most), np.full(most, -1, np.int32), count)
-    run_on_host(_sweep, tree, n_rows - 1, groups, draft)
+    most, count = 2 * (n_rows // min_size), np.zeros(1, np.int64)
+    marks, parents, lasts = (np.empty(size, np.int32) for size in (n_rows - 1, most, most))
+    draft = _Draft(marks, parents, lasts, count)
+    run_on_host(_sweep, dendrogram, n_rows - 1, min_size, most - 1, draft)
 
     n_drafts = int(count[0])
+    deaths = tree.weights[draft.lasts[:n_drafts]]
     found = Hierarchy(
         homes=np.empty(n_rows, np.int32),
         levels=np.empty(n_rows),
@@ -70,108 +62,92 @@ def condense(host: Device, tree: SpanningTree, min_cluster_size: int) -> Hierarc
         sizes=np.zeros(n_drafts, np.int64),
     )
     clusters, lasting, n_children = np.zeros((3, n_drafts), np.int32)
-    run_on_host(_dissolve_ties, draft, lasting, n_children, clusters, found)
-    host.for_each(_place_rows, n_rows, groups, draft, clusters, found)
-    return _in_standard_order(found, int(count[0]))
-
-
-@device_function
-def _new_draft(draft: _Draft, weight: float) -> int:
-    number = draft.count[0]
-    draft.count[0] = number + 1
-    draft.parents[number] = -1
-    draft.deaths[number] = weight
-    return number
-
-
-@device_function
-def _draft_of(groups: _Groups, draft: _Draft, root: int) -> int:
-    return find_root(draft.links, -groups.links[root] - groups.min_size)
-
-
-@device_function
-def _close(groups: _Groups, root: int, number: int, weight: float) -> None:
-    groups.links[root] = -(groups.min_size + number)
-    groups.levels[root] = weight
+    run_on_host(_dissolve_ties, draft, deaths, lasting, n_children, clusters, found)
+    host.for_each(
+        _place_rows, n_rows, dendrogram.firsts, tree.weights, draft, deaths, clusters, found
+    )
+    return _in_standard_order(host, found, int(count[0]))
 
 
 @kernel
-def _sweep(_: int, tree: SpanningTree, n_edges: int, groups: _Groups, draft: _Draft) -> None:
-    """One item takes the edges in order, and writes the groups and the draft."""
-    links = groups.links
-    for edge in range(n_edges):
-        ahead = min(edge + _LOOKAHEAD, n_edges - 1)
-        prefetch(links, tree.sources[ahead])
-        prefetch(links, tree.targets[ahead])
-        weight = tree.weights[edge]
-        large, small = find_root(links, tree.sources[edge]), find_root(links, tree.targets[edge])
-        if links[large] > links[small]:
-            large, small = small, large
-        if -links[small] >= groups.min_size:
-            left, right = _draft_of(groups, draft, large), _draft_of(groups, draft, small)
-            parent = _new_draft(draft, weight)
-            draft.parents[left] = draft.links[left] = parent
-            draft.parents[right] = draft.links[right] = parent
-        elif -links[large] >= groups.min_size:
-            _close(groups, small, _draft_of(groups, draft, large), weight)
-        else:
-            links[large] += links[small]
-            links[small] = large
-            if -links[large] >= groups.min_size:
-                _close(groups, large, _new_draft(draft, weight), weight)
+def _sweep(
+    _: int, dendrogram: Dendrogram, n_edges: int, min_size: int, spare: int, draft: _Draft
+) -> None:
+    """One item takes the edges from the root down, and writes the draft.
+
+    Whether an edge has enough rows cannot be predicted, so the common cases take no branch: an edge
+    with too few writes to the `spare` draft.
+    """
+    marks, sizes, count = draft.marks, dendrogram.sizes, 1
+    marks[n_edges - 1], draft.parents[0], draft.lasts[0] = ~0, -1, n_edges - 1
+    for edge in range(n_edges - 2, -1, -1):
+        parent, size = dendrogram.parents[edge], sizes[edge]
+        mark, is_large = np.int64(marks[parent]), size >= min_size
+        if min(size, sizes[edge + is_large * (parent - edge)] - size) >= min_size:
+            draft.parents[count], mark = ~mark, ~count
+            count += 1
+        marks[edge] = mark + (parent - mark) * ((mark < 0) > is_large)
+        draft.lasts[spare + is_large * (~mark - spare)] = edge
+    draft.count[0] = count
 
 
 @kernel
 def _dissolve_ties(
-    _: int, draft: _Draft, lasting: Array, n_children: Array, clusters: Array, found: Hierarchy
+    _: int,
+    draft: _Draft,
+    deaths: Array,
+    lasting: Array,
+    n_children: Array,
+    clusters: Array,
+    found: Hierarchy,
 ) -> None:
     """One item writes each draft's cluster, the clusters' parents and births, and their count.
 
     A draft that is born and dies at one distance belongs to the `lasting` one above it. If that
     leaves a cluster with one child, there was no split, and the child goes on as the cluster.
     """
-    root = draft.count[0] - 1
-    lasting[root] = root
-    for number in range(root - 1, -1, -1):
+    for number in range(1, draft.count[0]):
         above = lasting[draft.parents[number]]
-        if draft.deaths[number] < draft.deaths[above]:
+        if deaths[number] < deaths[above]:
             lasting[number] = number
             n_children[above] += 1
         else:
             lasting[number] = above
 
-    found.parents[0], found.births[0], found.deaths[0] = -1, np.inf, draft.deaths[root]
+    found.parents[0], found.births[0], found.deaths[0] = -1, np.inf, deaths[0]
     n_clusters = 1
-    for number in range(root - 1, -1, -1):
+    for number in range(1, draft.count[0]):
         above = lasting[draft.parents[number]]
         clusters[number] = clusters[above]
         if lasting[number] == number:
             if n_children[above] > 1:
                 clusters[number] = n_clusters
                 found.parents[n_clusters] = clusters[above]
-                found.births[n_clusters] = draft.deaths[above]
+                found.births[n_clusters] = deaths[above]
                 n_clusters += 1
-            found.deaths[clusters[number]] = draft.deaths[number]
+            found.deaths[clusters[number]] = deaths[number]
     draft.count[0] = n_clusters
 
 
 @kernel
 def _place_rows(
-    row: int, groups: _Groups, draft: _Draft, clusters: Array, found: Hierarchy
+    row: int,
+    firsts: Array,
+    weights: Array,
+    draft: _Draft,
+    deaths: Array,
+    clusters: Array,
+    found: Hierarchy,
 ) -> None:
     """An item writes a row's home and level. A row that leaves at a split leaves the parent."""
-    root = row
-    while groups.links[root] >= 0:
-        root = groups.links[root]
-    number, level = -groups.links[root] - groups.min_size, groups.levels[root]
-    parent = draft.parents[number]
-    if parent >= 0 and draft.deaths[parent] == level:
-        number = parent
-    found.homes[row] = clusters[number]
+    edge = max(firsts[row], draft.marks[firsts[row]])
+    number, level = ~draft.marks[edge], weights[edge]
+    parent = max(draft.parents[number], 0)
+    found.homes[row] = clusters[parent if deaths[parent] == level else number]
     found.levels[row] = level
 
 
-def _in_standard_order(found: Hierarchy, n_clusters: int) -> Hierarchy:
+def _in_standard_order(host: Device, found: Hierarchy, n_clusters: int) -> Hierarchy:
     """Renumber the clusters, so that the numbers do not depend on which of two tied edges won."""
     n_rows = len(found.homes)
     first_rows = np.full(n_clusters, n_rows, np.int32)
@@ -179,14 +155,19 @@ def _in_standard_order(found: Hierarchy, n_clusters: int) -> Hierarchy:
     order = np.append(0, 1 + np.lexsort((first_rows[1:], -found.births[1:n_clusters])))
     numbers = np.full(n_clusters + 1, -1, np.int32)  # the last is for the root's parent
     numbers[order] = np.arange(n_clusters)
-    return Hierarchy(
-        homes=numbers.take(found.homes),
-        levels=found.levels,
+    host.for_each(_renumber, n_rows, numbers, found.homes)
+    return found._replace(
         parents=numbers[found.parents[order]],
         births=found.births[order],
         deaths=found.deaths[order],
         sizes=found.sizes[order],
     )
+
+
+@kernel
+def _renumber(row: int, numbers: Array, homes: Array) -> None:
+    """An item writes the new number of a row's home."""
+    homes[row] = numbers[homes[row]]
 
 
 @kernel

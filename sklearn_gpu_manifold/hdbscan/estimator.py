@@ -22,6 +22,7 @@ from ..neighbors import METRIC_CONSTRAINT, fit_bytes
 from ..progress import stage
 from .centers import centroids, dense_rows, medoid_rows
 from .condense import condense
+from .dendrogram import build_dendrogram
 from .exclusions import find_exclusions, finite_rows, mark_exclusions, with_excluded_rows
 from .fitted import FittedTrees
 from .linkage import labels_at_cut, one_core
@@ -227,6 +228,7 @@ class HDBSCAN(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, F
             tree = spanning_tree(device, rows, self._settings)
             self._stored_tree = with_excluded_rows(tree, self._exclusions)._asdict()
             stage(_logger, "Choosing clusters")
+            self._cached("dendrogram", lambda: build_dendrogram(device, self._tree()))
             self._condense()
             self._choose_clusters()
         return self
@@ -336,6 +338,7 @@ class HDBSCAN(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, F
         )
         other._validate_params()
         other._check_centers()
+        other._cached("dendrogram", self._dendrogram)
         if other.min_cluster_size != self._condensed_size:
             other._condense()
         other._choose_clusters()
@@ -369,7 +372,7 @@ class HDBSCAN(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, F
         return one_core() if is_small else select_device("cpu", self.n_jobs)
 
     def _condense(self) -> None:
-        hierarchy = condense(self._host(), self._tree(), self.min_cluster_size)
+        hierarchy = condense(self._host(), self._tree(), self._dendrogram(), self.min_cluster_size)
         self._stored_hierarchy, self._condensed_size = hierarchy._asdict(), self.min_cluster_size
 
     def _choose_clusters(self) -> None:

@@ -15,6 +15,7 @@ from ..matrices import DeviceMatrix, HostMatrix, upload_matrix
 from ..neighbors import NEIGHBOR_BYTES
 from . import scores
 from .condense import Hierarchy
+from .dendrogram import Dendrogram, by_sweep
 from .exclusions import INFINITE, MISSING
 from .exemplars import exemplar_labels, rows_by_label
 from .linkage import SpanningTree
@@ -58,7 +59,7 @@ class FittedTrees(DeviceEstimator):
     @on_first_use
     def single_linkage_tree_(self) -> SingleLinkageTree:
         """The dendrogram of mutual reachability."""
-        return SingleLinkageTree(self._tree())
+        return SingleLinkageTree(self._tree(), self._dendrogram())
 
     @on_first_use
     def minimum_spanning_tree_(self) -> MinimumSpanningTree:
@@ -94,6 +95,10 @@ class FittedTrees(DeviceEstimator):
 
     def _tree(self) -> SpanningTree:
         return SpanningTree(**self._stored_tree)
+
+    def _dendrogram(self) -> Dendrogram:
+        """The fit's own, or after a load one that is built anew."""
+        return self._cached("dendrogram", lambda: by_sweep(self._tree()))
 
     def _hierarchy(self) -> Hierarchy:
         return Hierarchy(**self._stored_hierarchy)

@@ -24,7 +24,7 @@ from ..backend import (
     kernel,
     scramble,
 )
-from .linkage import find_root
+from ..graph.components import find_root
 
 NO_ROW = 2**31 - 1
 LARGEST_SIZE, IDLE_COMPONENT, HAS_GROWN = range(3)
@@ -154,10 +154,7 @@ def _hook(row: int, forest: Forest) -> None:
 
 @kernel
 def _rename(row: int, forest: Forest) -> None:
-    """An item writes its row's new component. One that named a component hands on its size.
-
-    Items shorten each other's paths as they go. Any link that they read is still an ancestor.
-    """
+    """An item writes its row's new component. One that named a component hands on its size."""
     before = forest.components[row]
     root = find_root(forest.links, before)
     forest.components[row] = root

@@ -1,4 +1,4 @@
-"""A spanning tree on the host, and what is read straight from it: a linkage array, or a cut."""
+"""A spanning tree on the host, its cut at one distance, and the means to run sweeps there."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from ..backend import Array, Device, Scalar, device_function, kernel, select_device
+from ..backend import Device, select_device
 
 
 class SpanningTree(NamedTuple):
@@ -31,46 +31,6 @@ def one_core() -> Device:
 def run_on_host(step: Any, *arguments: Any) -> None:
     """Run a sequential kernel once, on the CPU."""
     one_core().for_each(step, 1, *arguments)
-
-
-@device_function
-def find_root(links: Array, node: Scalar) -> Scalar:
-    """The root above `node`, halving the path to it. A root's link is negative."""
-    root = np.int64(node)
-    while links[root] >= 0:
-        above = links[root]
-        if links[above] < 0:
-            return np.int64(above)
-        links[root] = links[above]
-        root = np.int64(links[above])
-    return root
-
-
-def single_linkage(tree: SpanningTree) -> NDArray[np.float64]:
-    """The merges in SciPy's format. Edges of equal weight are consecutive merges at one height."""
-    n_rows = len(tree.weights) + 1
-    merges = np.empty((n_rows - 1, 4))
-    links, nodes = np.full(n_rows, -1, np.int32), np.arange(n_rows, dtype=np.int64)
-    run_on_host(_merge_in_order, tree, n_rows, links, nodes, merges)
-    return merges
-
-
-@kernel
-def _merge_in_order(
-    _: int, tree: SpanningTree, n_rows: int, links: Array, nodes: Array, merges: Array
-) -> None:
-    """One item writes every merge. A root's link is minus its size, and `nodes` names it."""
-    for edge in range(n_rows - 1):
-        large, small = find_root(links, tree.sources[edge]), find_root(links, tree.targets[edge])
-        if links[large] > links[small]:
-            large, small = small, large
-        links[large] += links[small]
-        links[small] = large
-        merges[4 * edge] = min(nodes[large], nodes[small])
-        merges[4 * edge + 1] = max(nodes[large], nodes[small])
-        merges[4 * edge + 2] = tree.weights[edge]
-        merges[4 * edge + 3] = -links[large]
-        nodes[large] = n_rows + edge
 
 
 def labels_at_cut(tree: SpanningTree, cut: float, min_cluster_size: int) -> NDArray[np.intp]:

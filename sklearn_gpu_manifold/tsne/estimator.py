@@ -331,7 +331,7 @@ class TSNE(Embedder):
         """The embedding on the device. Users may change `embedding_`, to rotate or scale it."""
         kept = self._cached("landscape", dict[str, Any])
         if not np.array_equal(kept.get("points", ()), self.embedding_):
-            shape = self._training_rows.shape[0], self._n_features_out
+            shape = self._training_rows.shape[0], np.shape(self.embedding_)[-1]
             points = checked_points(self.embedding_, "embedding_", shape)
             space = Space.of(points.shape[1], self.dof)
             landscape = Landscape.of(device, space, points, self.method, self.angle)

@@ -74,8 +74,7 @@ class DeviceEstimator(BaseEstimator):
         If the body raises or is interrupted, the estimator is left as it was. `checks` go to
         `checked_source`.
         """
-        before = dict(self.__dict__)
-        try:
+        with self._undone_on_failure():
             self._validate_params()
             source = checked_source(X, self, **checks)
             device = source.choose_device(self.device, self.n_jobs)
@@ -85,6 +84,12 @@ class DeviceEstimator(BaseEstimator):
                 _logger.info("Fitting %s on %s.", type(self).__name__, device.name)
                 yield device, source
                 device.synchronize()  # what is cached may next be used on another stream
+
+    @contextlib.contextmanager
+    def _undone_on_failure(self) -> Iterator[None]:
+        before = dict(self.__dict__)
+        try:
+            yield
         except BaseException:
             self.__dict__ = before
             raise

@@ -29,6 +29,21 @@ def neighbors_by_blocks(
     """What `NeighborSearch` finds, on the host. Without `queries`, what `of_fitted` does."""
     asking = fitted if queries is None else queries
     found = no_neighbors(asking.shape[0], k, fitted.dtype, own_start=0 if queries is None else None)
+    merge_rows(device, found, fitted, asking, metric, parameters)
+    return completed(found)
+
+
+def merge_rows(
+    device: Device,
+    found: Neighbors,
+    fitted: Source,
+    asking: Source,
+    metric: Any,
+    parameters: dict[str, Any],
+    start: int = 0,
+) -> None:
+    """Merge the rows `fitted`, numbered from `start`, into the host lists of the rows `asking`."""
+    k = found.indices.shape[1]
     if metric == "precomputed":  # a query holds its own distances
         shape_only = sparse.csr_matrix(fitted.shape, dtype=fitted.dtype)
         blocks: Any = [(slice(0, None), upload_matrix(device, shape_only))]
@@ -39,9 +54,13 @@ def neighbors_by_blocks(
         search = NeighborSearch(device, block, metric, parameters)
         for rows, batch in asking.batches(device, _MERGED_COPIES * k * NEIGHBOR_BYTES):
             so_far = Neighbors(found.indices[rows], found.distances[rows])
-            merged = merge_block(device, so_far, search, batch, columns.start)
+            merged = merge_block(device, so_far, search, batch, start + columns.start)
             found.indices[rows], found.distances[rows] = merged
         del search, block, batch
+
+
+def completed(found: Neighbors) -> Neighbors:
+    """Lists that have met every block, with each row at distance zero from itself."""
     return Neighbors(found.indices, np.maximum(found.distances, 0, out=found.distances))
 
 

@@ -169,10 +169,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, D
             raise ValueError(f"mode must be 'connectivity' or 'distance'. Got {mode!r}.")
         indices, distances = map(to_host, self._nearest(X, n_neighbors, np.int32))
         data = distances.ravel() if mode == "distance" else np.ones(indices.size)
-        indptr = np.arange(0, indices.size + 1, indices.shape[1])
-        is_array = get_config()["sparse_interface"] == "sparray"
-        kind = sparse.csr_array if is_array else sparse.csr_matrix
-        return kind((data, indices.ravel(), indptr), shape=(len(indices), self.n_samples_fit_))
+        return as_graph(indices, data, self.n_samples_fit_)
 
     def _nearest(self, X: Any, k: int | None, index_type: type) -> tuple[Any, ...]:
         """Indices and distances, as the kind of array that `X` is."""
@@ -245,6 +242,14 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, D
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def as_graph(indices: Any, data: Any, n_columns: int) -> Any:
+    """Host lists of neighbours and their flat values, as the CSR type that scikit-learn prefers."""
+    indptr = np.arange(0, indices.size + 1, indices.shape[1])
+    is_array = get_config()["sparse_interface"] == "sparray"
+    kind = sparse.csr_array if is_array else sparse.csr_matrix
+    return kind((data, indices.ravel(), indptr), shape=(len(indices), n_columns))
 
 
 def _are_equal(device: Device, queries: Source, fitted: HostMatrix) -> bool:

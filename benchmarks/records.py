@@ -42,12 +42,17 @@ def merge(folder: Path, device, name: str, entries: dict) -> None:
 
 
 def write_tables(folder: Path = RESULTS, page: Path = PAGE) -> None:
+    """Make the page's tables from the results."""
+    records = [json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))]
+    replace_tables(page, [block for record in records for block in _section(record)])
+
+
+def replace_tables(page: Path, blocks: list[str]) -> None:
     """Replace what lies between the page's two markers."""
     text = page.read_text(encoding="utf-8")
     if not _BLOCK.search(text):
         raise ValueError(f"{page} lacks the markers of its tables.")
-    records = [json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))]
-    tables = "".join(f"\n{block}\n" for record in records for block in _section(record))
+    tables = "".join(f"\n{block}\n" for block in blocks)
     page.write_text(_BLOCK.sub(lambda m: f"{m[1]}{tables}\n{m[2]}", text), encoding="utf-8")
 
 
@@ -69,7 +74,8 @@ def format_stages(entry: dict) -> str:
     return ", ".join(f"{name} {format_seconds(value)}" for name, value in stages.items())
 
 
-def _table(header: list[str], lines: list[list[str]]) -> str:
+def table(header: list[str], lines: list[list[str]]) -> str:
+    """A Markdown table."""
     return "\n".join(f"| {' | '.join(line)} |" for line in [header, ["---"] * len(header), *lines])
 
 
@@ -83,9 +89,9 @@ def _section(record: dict) -> list[str]:
     if fits:
         header = ["row", "time", "scores", "peer", "its time", "its scores", "speed-up"]
         lines = [line for name, row in fits.items() for line in _comparison(name, row)]
-        blocks += [_table(header, lines), "### Stages and memory"]
+        blocks += [table(header, lines), "### Stages and memory"]
         header = ["row", "stages", "host MB (fastest peer's)", "device MB"]
-        blocks.append(_table(header, [_resources(name, row) for name, row in fits.items()]))
+        blocks.append(table(header, [_resources(name, row) for name, row in fits.items()]))
     return blocks + _startup({n: row[OURS] for n, row in published.items() if n not in fits})
 
 
@@ -130,4 +136,4 @@ def _startup(entries: dict) -> list[str]:
         [name.removeprefix("startup/"), *(format_seconds(entry[key]) for key in columns)]
         for name, entry in entries.items()
     ]
-    return blocks + [_table([f"on `{STARTUP_DATA}`", *columns.values()], lines)] * bool(lines)
+    return blocks + [table([f"on `{STARTUP_DATA}`", *columns.values()], lines)] * bool(lines)

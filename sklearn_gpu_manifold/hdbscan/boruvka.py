@@ -29,7 +29,7 @@ from ..backend import (
     kernel,
 )
 from ..graph import from_neighbors
-from ..matrices import Csr
+from ..matrices import Csr, DeviceMatrix
 from ..neighbors import Index, Neighbors
 from ..neighbors.pairwise import PairwiseIndex
 from .forest import (
@@ -46,6 +46,9 @@ from .linkage import SpanningTree
 
 # Longer lists than the core distance needs spare scans, and cost a dearer first search.
 _SHORTEST_LIST = 8
+# Past this many neighbours in all, rows search in batches and keep only the start of their lists.
+# Smaller batches would leave a GPU idle.
+_MOST_LISTED, _CUT_LIST = 2**25, 32
 _UNREAD, _EXHAUSTED = -2, -1
 
 
@@ -90,16 +93,45 @@ class _Search(NamedTuple):
                 lower(self.ceilings, forest.components[column], float_bits(weight) + 1)
 
 
-def neighbor_lists(index: Index[Any], min_samples: int) -> Neighbors:
-    """The nearest positions of each position: enough for core distances and the first rounds."""
-    return index.nearest(min(max(min_samples, _SHORTEST_LIST), index.order.size))
+def _cuts_lists(n_rows: int, n_features: int, min_samples: int) -> bool:
+    """Whether whole lists would be large, and larger than the rows themselves."""
+    return min_samples > max(_CUT_LIST, n_features) and n_rows * min_samples > _MOST_LISTED
+
+
+def held_neighbors(n_rows: int, n_features: int, min_samples: int) -> int:
+    """The most neighbours that a fit holds at once, for each row."""
+    if _cuts_lists(n_rows, n_features, min_samples):
+        return _CUT_LIST + _MOST_LISTED // n_rows
+    return min_samples
+
+
+def neighbor_lists(
+    index: Index[Any], data: DeviceMatrix, min_samples: int
+) -> tuple[Neighbors, Array]:
+    """The nearest positions of each position, for the first rounds, and its core distance."""
+    device, n_rows = index.device, data.shape[0]
+    if not _cuts_lists(*data.shape, min_samples):
+        found = index.nearest(min(max(min_samples, _SHORTEST_LIST), n_rows))
+        return found, found.distances[:, min_samples - 1].copy()
+    shape = n_rows, _CUT_LIST
+    lists = Neighbors(device.empty(shape, np.int32), device.empty(shape, index.dtype))
+    cores, rows = device.empty(n_rows, index.dtype), device.download(index.order)
+    step = max(_MOST_LISTED // min_samples, 1)
+    for start in range(0, n_rows, step):
+        queries = index.place(data.take(device, rows[start : start + step]))
+        found, positions = index.nearest(min_samples, queries), queries.order + np.int32(start)
+        lists.indices[positions] = found.indices[:, :_CUT_LIST]
+        lists.distances[positions] = found.distances[:, :_CUT_LIST]
+        cores[positions] = found.distances[:, -1]
+        del found  # or two batches would be held at once
+    return lists, cores
 
 
 def tree_of_index(
-    index: Index[Any], neighbors: Neighbors, min_samples: int, alpha: float
+    index: Index[Any], neighbors: Neighbors, cores: Array, alpha: float
 ) -> SpanningTree:
     """The tree over all pairs of rows, at `max(distance / alpha, either core distance)`."""
-    device, cores = index.device, neighbors.distances[:, min_samples - 1].copy()
+    device = index.device
     core_distances = device.empty(cores.size, cores.dtype)
     core_distances[index.order] = index.to_distances(cores)
     forest = single_rows(device, floors=neighbors.distances[:, -1].copy())

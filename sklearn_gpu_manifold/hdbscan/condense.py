@@ -1,7 +1,7 @@
-"""Condenses a dendrogram to the tree of clusters, on the host, in linear time.
+"""Condenses a dendrogram to the tree of clusters. What is linear in the rows runs on the device.
 
-One sweep down the edges builds a binary *draft*, as if no two weights were equal. Ties leave
-drafts that last for no distance. Dissolving those gives what merging equal edges at once would.
+The edges with enough rows form a binary *draft*, as if no two weights were equal. Ties leave drafts
+that last for no distance. Dissolving those gives what merging equal edges at once would.
 """
 
 from __future__ import annotations
@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..backend import Array, Device, kernel
-from .dendrogram import Dendrogram
-from .linkage import SpanningTree, run_on_host
+from ..graph.components import find_root
+from .dendrogram import NO_EDGE, Dendrogram
+from .linkage import SpanningTree, one_core, run_on_host
 
 
 class Hierarchy(NamedTuple):
@@ -31,102 +32,141 @@ class Hierarchy(NamedTuple):
     sizes: Array  # its rows at birth
 
 
-class _Draft(NamedTuple):
-    """Binary clusters in the order that the sweep makes them: the root first, children later."""
+class _Paths(NamedTuple):
+    """For each edge, union-finds that lead up the dendrogram. *Large* edges have enough rows."""
 
-    marks: Array  # for each edge: ~draft if it has enough rows, or the first such edge above it
+    marks: Array  # from a small edge to the first large one; at a large edge, ~draft
+    stems: Array  # from a large edge to the top of its draft; there, ~draft
+    goes_on: Array  # whether the edge's draft has a lower edge
+
+
+class _Draft(NamedTuple):
+    """Binary clusters: the root first, children later."""
+
     parents: Array
-    lasts: Array  # the lowest edge of each draft
-    count: Array
+    deaths: Array
 
 
 def condense(
-    host: Device, tree: SpanningTree, dendrogram: Dendrogram, min_cluster_size: int
+    device: Device, tree: SpanningTree, dendrogram: Dendrogram, min_cluster_size: int
 ) -> Hierarchy:
-    """The clusters of at least `min_cluster_size` rows, and where each row leaves them."""
-    n_rows = len(tree.weights) + 1
-    min_size = int(min(min_cluster_size, n_rows))
-    most, count = 2 * (n_rows // min_size), np.zeros(1, np.int64)
-    marks, parents, lasts = (np.empty(size, np.int32) for size in (n_rows - 1, most, most))
-    draft = _Draft(marks, parents, lasts, count)
-    run_on_host(_sweep, dendrogram, n_rows - 1, min_size, most - 1, draft)
+    """The clusters of at least `min_cluster_size` rows, and where each row leaves them.
 
-    n_drafts = int(count[0])
-    deaths = tree.weights[draft.lasts[:n_drafts]]
-    found = Hierarchy(
-        homes=np.empty(n_rows, np.int32),
-        levels=np.empty(n_rows),
-        parents=np.empty(n_drafts, np.int32),
-        births=np.empty(n_drafts),
-        deaths=np.empty(n_drafts),
-        sizes=np.zeros(n_drafts, np.int64),
-    )
-    clusters, lasting, n_children = np.zeros((3, n_drafts), np.int32)
-    run_on_host(_dissolve_ties, draft, deaths, lasting, n_children, clusters, found)
-    host.for_each(
-        _place_rows, n_rows, dendrogram.firsts, tree.weights, draft, deaths, clusters, found
-    )
-    return _in_standard_order(host, found, int(count[0]))
+    `dendrogram` is on `device`, which needs float64. The result is on the host.
+    """
+    n_rows, weights = len(tree.weights) + 1, device.upload(tree.weights)
+    marks, draft = _draw_up(device, dendrogram, weights, int(min(min_cluster_size, n_rows)))
+
+    n_drafts, count = draft.parents.size, np.zeros(1, np.int64)
+    clusters, lasting, n_children, parents = np.zeros((4, n_drafts), np.int32)
+    births, deaths = np.empty((2, n_drafts))
+    on_host = _Draft(*map(device.download, draft)), n_drafts, lasting, n_children
+    run_on_host(_dissolve_ties, *on_host, clusters, parents, births, deaths, count)
+
+    homes, levels = device.empty(n_rows, np.int32), device.empty(n_rows, np.float64)
+    given = dendrogram.firsts, weights, marks, draft, device.upload(clusters)
+    device.for_each(_place_rows, n_rows, *given, homes, levels)
+    places = device.download(homes), device.download(levels)
+    found = Hierarchy(*places, parents, births, deaths, np.zeros(n_drafts, np.int64))
+    return _in_standard_order(found, int(count[0]))
+
+
+def _draw_up(
+    device: Device, dendrogram: Dendrogram, weights: Array, min_size: int
+) -> tuple[Array, _Draft]:
+    """Each edge's mark, and the draft."""
+    n_edges = weights.size
+    links = device.empty(n_edges, np.int32), device.empty(n_edges, np.int32)
+    paths, is_top = _Paths(*links, device.zeros(n_edges, np.uint8)), device.empty(n_edges, np.uint8)
+    device.for_each(_link_up, n_edges, dendrogram, min_size, paths, is_top)
+    tops = device.flatnonzero(is_top)
+    device.for_each(_number_top, tops.size, tops, tops.size, paths.stems)
+    draft = _Draft(device.empty(tops.size, np.int32), device.empty(tops.size, np.float64))
+    device.for_each(_follow_links, n_edges, n_edges, dendrogram.parents, weights, paths, draft)
+    return paths.marks, draft
 
 
 @kernel
-def _sweep(
-    _: int, dendrogram: Dendrogram, n_edges: int, min_size: int, spare: int, draft: _Draft
+def _link_up(
+    edge: int, dendrogram: Dendrogram, min_size: int, paths: _Paths, is_top: Array
 ) -> None:
-    """One item takes the edges from the root down, and writes the draft.
+    """An item writes an edge's links. A large edge tops a draft if its sibling is large too."""
+    parent, size = dendrogram.parents[edge], dendrogram.sizes[edge]
+    paths.marks[edge], paths.stems[edge], is_top[edge] = -1, -1, 0
+    if size < min_size:
+        paths.marks[edge] = parent
+    elif parent == NO_EDGE or dendrogram.sizes[parent] - size >= min_size:
+        is_top[edge] = 1
+    else:
+        paths.stems[edge], paths.goes_on[parent] = parent, 1
 
-    Whether an edge has enough rows cannot be predicted, so the common cases take no branch: an edge
-    with too few writes to the `spare` draft.
+
+@kernel
+def _number_top(number: int, tops: Array, n_drafts: int, stems: Array) -> None:
+    """An item writes one draft's number at its top."""
+    stems[tops[n_drafts - 1 - number]] = ~number
+
+
+@kernel
+def _follow_links(
+    step: int, n_edges: int, parents: Array, weights: Array, paths: _Paths, draft: _Draft
+) -> None:
+    """An item writes an edge's mark, and what it knows of its draft.
+
+    Higher edges go first, so that most paths are short by the time that they are followed.
     """
-    marks, sizes, count = draft.marks, dendrogram.sizes, 1
-    marks[n_edges - 1], draft.parents[0], draft.lasts[0] = ~0, -1, n_edges - 1
-    for edge in range(n_edges - 2, -1, -1):
-        parent, size = dendrogram.parents[edge], sizes[edge]
-        mark, is_large = np.int64(marks[parent]), size >= min_size
-        if min(size, sizes[edge + is_large * (parent - edge)] - size) >= min_size:
-            draft.parents[count], mark = ~mark, ~count
-            count += 1
-        marks[edge] = mark + (parent - mark) * ((mark < 0) > is_large)
-        draft.lasts[spare + is_large * (~mark - spare)] = edge
-    draft.count[0] = count
+    edge, marks, stems = n_edges - 1 - step, paths.marks, paths.stems
+    if marks[edge] >= 0:
+        marks[edge] = find_root(marks, edge)
+        return
+    top = find_root(stems, edge)
+    marks[edge] = mark = stems[top]
+    if top != edge:
+        stems[edge] = top
+    else:
+        draft.parents[~mark] = ~stems[find_root(stems, parents[edge])] if step else -1
+    if not paths.goes_on[edge]:
+        draft.deaths[~mark] = weights[edge]
 
 
 @kernel
 def _dissolve_ties(
     _: int,
     draft: _Draft,
-    deaths: Array,
+    n_drafts: int,
     lasting: Array,
     n_children: Array,
     clusters: Array,
-    found: Hierarchy,
+    parents: Array,
+    births: Array,
+    deaths: Array,
+    count: Array,
 ) -> None:
-    """One item writes each draft's cluster, the clusters' parents and births, and their count.
+    """One item writes each draft's cluster, the clusters' parents and spans, and their count.
 
     A draft that is born and dies at one distance belongs to the `lasting` one above it. If that
     leaves a cluster with one child, there was no split, and the child goes on as the cluster.
     """
-    for number in range(1, draft.count[0]):
+    for number in range(1, n_drafts):
         above = lasting[draft.parents[number]]
-        if deaths[number] < deaths[above]:
+        if draft.deaths[number] < draft.deaths[above]:
             lasting[number] = number
             n_children[above] += 1
         else:
             lasting[number] = above
 
-    found.parents[0], found.births[0], found.deaths[0] = -1, np.inf, deaths[0]
+    parents[0], births[0], deaths[0] = -1, np.inf, draft.deaths[0]
     n_clusters = 1
-    for number in range(1, draft.count[0]):
+    for number in range(1, n_drafts):
         above = lasting[draft.parents[number]]
         clusters[number] = clusters[above]
         if lasting[number] == number:
             if n_children[above] > 1:
                 clusters[number] = n_clusters
-                found.parents[n_clusters] = clusters[above]
-                found.births[n_clusters] = deaths[above]
+                parents[n_clusters], births[n_clusters] = clusters[above], draft.deaths[above]
                 n_clusters += 1
-            found.deaths[clusters[number]] = deaths[number]
-    draft.count[0] = n_clusters
+            deaths[clusters[number]] = draft.deaths[number]
+    count[0] = n_clusters
 
 
 @kernel
@@ -134,20 +174,21 @@ def _place_rows(
     row: int,
     firsts: Array,
     weights: Array,
+    marks: Array,
     draft: _Draft,
-    deaths: Array,
     clusters: Array,
-    found: Hierarchy,
+    homes: Array,
+    levels: Array,
 ) -> None:
     """An item writes a row's home and level. A row that leaves at a split leaves the parent."""
-    edge = max(firsts[row], draft.marks[firsts[row]])
-    number, level = ~draft.marks[edge], weights[edge]
+    edge = find_root(marks, firsts[row])
+    number, level = ~marks[edge], weights[edge]
     parent = max(draft.parents[number], 0)
-    found.homes[row] = clusters[parent if deaths[parent] == level else number]
-    found.levels[row] = level
+    homes[row] = clusters[parent if draft.deaths[parent] == level else number]
+    levels[row] = level
 
 
-def _in_standard_order(host: Device, found: Hierarchy, n_clusters: int) -> Hierarchy:
+def _in_standard_order(found: Hierarchy, n_clusters: int) -> Hierarchy:
     """Renumber the clusters, so that the numbers do not depend on which of two tied edges won."""
     n_rows = len(found.homes)
     first_rows = np.full(n_clusters, n_rows, np.int32)
@@ -155,7 +196,7 @@ def _in_standard_order(host: Device, found: Hierarchy, n_clusters: int) -> Hiera
     order = np.append(0, 1 + np.lexsort((first_rows[1:], -found.births[1:n_clusters])))
     numbers = np.full(n_clusters + 1, -1, np.int32)  # the last is for the root's parent
     numbers[order] = np.arange(n_clusters)
-    host.for_each(_renumber, n_rows, numbers, found.homes)
+    one_core().for_each(_renumber, n_rows, numbers, found.homes)
     return found._replace(
         parents=numbers[found.parents[order]],
         births=found.births[order],

@@ -20,7 +20,6 @@ from .linkage import SpanningTree, run_on_host
 
 NO_EDGE = 2**31 - 1
 
-_ROWS_FOR_CONTRACTION = 100_000  # under this, its launches take longer than one core's sweep
 # Edges ahead whose rows are fetched: enough to hide a read from memory, few enough to stay cached.
 _LOOKAHEAD = 16
 
@@ -34,19 +33,21 @@ class Dendrogram(NamedTuple):
 
 
 def build_dendrogram(device: Device, tree: SpanningTree) -> Dendrogram:
-    """The dendrogram on the host, by the way that suits the device."""
-    is_worthwhile = device.is_wide and len(tree.weights) >= _ROWS_FOR_CONTRACTION
-    return by_contraction(device, tree) if is_worthwhile else by_sweep(tree)
+    """The dendrogram on the device, by the way that suits it."""
+    if device.is_wide:
+        return by_contraction(device, tree)
+    return Dendrogram(*map(device.upload, by_sweep(tree)))
 
 
-def linkage_array(dendrogram: Dendrogram, tree: SpanningTree) -> Array:
+def single_linkage(tree: SpanningTree) -> Array:
     """The merges in SciPy's format. Edges of equal weight are consecutive merges at one height."""
+    dendrogram = by_sweep(tree)
     children = np.argsort(np.append(dendrogram.firsts, dendrogram.parents[:-1]), kind="stable")
     return np.column_stack([children.reshape(-1, 2), tree.weights, dendrogram.sizes])
 
 
 def by_sweep(tree: SpanningTree) -> Dendrogram:
-    """The dendrogram, by a union-find on one core."""
+    """The dendrogram on the host, by a union-find on one core."""
     n_edges = len(tree.weights)
     found = Dendrogram(*(np.empty(size, np.int32) for size in (n_edges + 1, n_edges, n_edges)))
     run_on_host(_merge_in_order, tree, n_edges, np.full(n_edges + 1, -1, np.int32), found)
@@ -95,7 +96,7 @@ class _Contraction(NamedTuple):
 
 
 def by_contraction(device: Device, tree: SpanningTree) -> Dendrogram:
-    """The dendrogram, in a few passes over the edges for each halving of the groups."""
+    """The dendrogram on the device, in two passes over the edges for each level of groups."""
     n_edges = len(tree.weights)
     n_rows = n_edges + 1
     state = _Contraction(
@@ -120,9 +121,9 @@ def by_contraction(device: Device, tree: SpanningTree) -> Dendrogram:
 
     order = device.argsort(state.chains)
     running = device.offsets(state.hanging[order]), device.offsets(state.totals[n_rows:])
-    found = Dendrogram(state.exits[:n_rows], state.links, state.hanging)
+    found = Dendrogram(state.exits[:n_rows].copy(), state.links, state.hanging)
     device.for_each(_read_chains, n_edges, state, order, *running, found)
-    return Dendrogram(*map(device.download, found))
+    return found
 
 
 @device_function

@@ -20,9 +20,10 @@ from ..base import DeviceEstimator
 from ..inputs import Source
 from ..neighbors import METRIC_CONSTRAINT, fit_bytes
 from ..progress import stage
+from .boruvka import held_neighbors
 from .centers import centroids, dense_rows, medoid_rows
 from .condense import condense
-from .dendrogram import build_dendrogram
+from .dendrogram import Dendrogram, build_dendrogram
 from .exclusions import find_exclusions, finite_rows, mark_exclusions, with_excluded_rows
 from .fitted import FittedTrees
 from .linkage import labels_at_cut, one_core
@@ -33,6 +34,7 @@ from .spanning import check_algorithm, spanning_tree
 _logger = logging.getLogger(__name__)
 
 _ROWS_FOR_THREADS = 200_000  # under this, waking threads costs a light pass over rows its gain
+_ROWS_FOR_A_GPU = 100_000  # under this, launches and transfers outlast condensing on one core
 _NEED_NO_SEARCH = (
     "min_cluster_size",
     "cluster_selection_epsilon",
@@ -228,8 +230,7 @@ class HDBSCAN(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, F
             tree = spanning_tree(device, rows, self._settings)
             self._stored_tree = with_excluded_rows(tree, self._exclusions)._asdict()
             stage(_logger, "Choosing clusters")
-            self._cached("dendrogram", lambda: build_dendrogram(device, self._tree()))
-            self._condense()
+            self._condense(device)
             self._choose_clusters()
         return self
 
@@ -338,9 +339,11 @@ class HDBSCAN(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, F
         )
         other._validate_params()
         other._check_centers()
-        other._cached("dendrogram", self._dendrogram)
         if other.min_cluster_size != self._condensed_size:
-            other._condense()
+            with self._fitted_device() as device:
+                other.device_ = self.device_  # the CPU from now on, if the fit's device is gone
+                other._cached("dendrogram", lambda: self._dendrogram(device))
+                other._condense(device)
         other._choose_clusters()
         return other
 
@@ -360,7 +363,7 @@ class HDBSCAN(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, F
         return np.array([*names, f"{type(self).__name__.lower()}_noise"], object)
 
     def _bytes_to_fit(self, device: Device, source: Source) -> float:
-        k = self.min_samples or self.min_cluster_size
+        k = held_neighbors(*source.shape, self.min_samples or self.min_cluster_size)
         return fit_bytes(device, source, self.metric, k, edge_bytes=20, row_bytes=64)
 
     def _check_centers(self) -> None:
@@ -371,8 +374,18 @@ class HDBSCAN(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, F
         is_small = len(self._exclusions) < _ROWS_FOR_THREADS
         return one_core() if is_small else select_device("cpu", self.n_jobs)
 
-    def _condense(self) -> None:
-        hierarchy = condense(self._host(), self._tree(), self._dendrogram(), self.min_cluster_size)
+    def _condenser(self, device: Device) -> Device:
+        is_large = len(self._exclusions) >= _ROWS_FOR_A_GPU
+        return device if is_large and device.is_wide and device.has_float64 else self._host()
+
+    def _dendrogram(self, device: Device) -> Dendrogram:
+        return self._cached(
+            "dendrogram", lambda: build_dendrogram(self._condenser(device), self._tree())
+        )
+
+    def _condense(self, device: Device) -> None:
+        given = self._tree(), self._dendrogram(device), self.min_cluster_size
+        hierarchy = condense(self._condenser(device), *given)
         self._stored_hierarchy, self._condensed_size = hierarchy._asdict(), self.min_cluster_size
 
     def _choose_clusters(self) -> None:

@@ -15,7 +15,6 @@ from ..matrices import DeviceMatrix, HostMatrix, upload_matrix
 from ..neighbors import NEIGHBOR_BYTES
 from . import scores
 from .condense import Hierarchy
-from .dendrogram import Dendrogram, by_sweep
 from .exclusions import INFINITE, MISSING
 from .exemplars import exemplar_labels, rows_by_label
 from .linkage import SpanningTree
@@ -59,7 +58,7 @@ class FittedTrees(DeviceEstimator):
     @on_first_use
     def single_linkage_tree_(self) -> SingleLinkageTree:
         """The dendrogram of mutual reachability."""
-        return SingleLinkageTree(self._tree(), self._dendrogram())
+        return SingleLinkageTree(self._tree())
 
     @on_first_use
     def minimum_spanning_tree_(self) -> MinimumSpanningTree:
@@ -95,10 +94,6 @@ class FittedTrees(DeviceEstimator):
 
     def _tree(self) -> SpanningTree:
         return SpanningTree(**self._stored_tree)
-
-    def _dendrogram(self) -> Dendrogram:
-        """The fit's own, or after a load one that is built anew."""
-        return self._cached("dendrogram", lambda: by_sweep(self._tree()))
 
     def _hierarchy(self) -> Hierarchy:
         return Hierarchy(**self._stored_hierarchy)

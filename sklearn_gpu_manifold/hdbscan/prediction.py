@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backend import Device
+from ..backend import Array, Device
 from ..distance.metrics import device_metric
 from ..distance.space import Space
 from ..matrices import DeviceMatrix, upload_matrix
+from ..mirror import Mirror
 from ..neighbors import NeighborSearch
 from ..neighbors.pairwise import fitted_parameters
 from .condense import Hierarchy
@@ -81,14 +82,21 @@ class Predictor:
         mark_exclusions(exclusions, labels, probabilities)
         return labels, probabilities, anchors
 
-    def shares(self, data: DeviceMatrix, *, is_fitted: bool = False) -> NDArray[Any]:
-        """Each row's membership of each flat cluster, and last of noise."""
-        result = np.zeros((data.shape[0], self._n_labels + 1), self._dtype)
-        result[:, -1] = 1
+    def shares(self, data: DeviceMatrix, *, is_fitted: bool = False) -> Array:
+        """Each row's membership of each flat cluster, and last of noise.
+
+        The result is on the device if new rows came on it, and otherwise on the host.
+        """
+        device, start = self._device, 0
+        stays = isinstance(data.host, Mirror) and not is_fitted
+        zeros: Any = device.zeros if stays else np.zeros
+        result = zeros((data.shape[0], self._n_labels + 1), self._dtype)
+        exclusions = self._exclusions(data)
+        if self._n_labels == 0 or exclusions.any():
+            result[:, -1] = 1
         if self._n_labels == 0:
             return result
-        device, start = self._device, 0
-        for rows, batch in self._batches(data, self._exclusions(data), self._n_labels):
+        for rows, batch in self._batches(data, exclusions, self._n_labels):
             if is_fitted:
                 homes, levels = (array[start : start + len(rows)] for array in self._tree[:2])
                 start += len(rows)
@@ -96,7 +104,10 @@ class Predictor:
                 homes, levels, _ = self._place(batch)
             distances = self._exemplars.distances(batch)
             found = memberships(device, self._clusters, homes, levels, distances, is_fitted)
-            result[rows] = device.download(found)
+            found = found if stays else device.download(found)
+            if batch is data:
+                return found
+            result[device.upload(rows) if stays else rows] = found
         return result
 
     def validity(self, data: DeviceMatrix) -> float:

@@ -43,8 +43,8 @@ def spanning_tree(device: Device, data: DeviceMatrix, settings: dict[str, Any]) 
     if metric == "precomputed" and data.is_sparse:
         max_distance = settings["metric_params"].get("max_distance", 0.0)
         return tree_of_distance_graph(device, data, min_samples, settings["alpha"], max_distance)
-    neighbors = neighbor_lists(search.index, min_samples)
-    tree = tree_of_index(search.index, neighbors, min_samples, settings["alpha"])
+    neighbors, cores = neighbor_lists(search.index, data, min_samples)
+    tree = tree_of_index(search.index, neighbors, cores, settings["alpha"])
     if np.isinf(tree.weights[-1]):
         warnings.warn(
             "The minimum spanning tree contains edge weights with value infinity: some rows have "

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ..matrices import HostMatrix
 from . import plots
 from .condense import Hierarchy
-from .dendrogram import Dendrogram, linkage_array
+from .dendrogram import single_linkage
 from .linkage import SpanningTree, labels_at_cut
 
 _CONDENSED_EDGE = np.dtype(
@@ -104,9 +104,9 @@ class CondensedTree:
 class SingleLinkageTree:
     """The dendrogram of mutual reachability, as :attr:`HDBSCAN.single_linkage_tree_` gives it."""
 
-    def __init__(self, tree: SpanningTree, dendrogram: Dendrogram) -> None:
+    def __init__(self, tree: SpanningTree) -> None:
         self._tree = tree
-        self._merges = linkage_array(dendrogram, tree)
+        self._merges = single_linkage(tree)
 
     def to_numpy(self) -> NDArray[np.float64]:
         """The linkage array of `scipy.cluster.hierarchy`. A tie is several merges at one height."""

@@ -233,8 +233,6 @@ def _inner_parts(
     counts = is_between | (np.bincount(owners, is_between, n_labels) == 0)[owners]
     sparseness = np.zeros(n_labels, index.dtype)
     np.maximum.at(sparseness, owners[counts], weights[counts])
-    n_gaps = np.bincount(labels[labels >= 0]) - 1 - np.bincount(owners, minlength=n_labels)
-    sparseness[n_gaps > 0] = np.inf  # given distances can be infinite
 
     is_pair = ~is_inner[sources] & ~is_inner[targets]
     is_inner[np.where(rows[sources] < rows[targets], sources, targets)[is_pair]] = True

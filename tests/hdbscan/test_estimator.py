@@ -13,13 +13,14 @@ from sklearn import cluster
 from sklearn.base import clone
 from sklearn.datasets import load_digits, make_blobs
 from sklearn.exceptions import NotFittedError
-from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics import adjusted_rand_score, pairwise_distances
 from sklearn.utils.estimator_checks import check_estimator
 
 from sklearn_gpu_manifold import HDBSCAN
 from sklearn_gpu_manifold.hdbscan import (
     all_points_membership_vectors,
     approximate_predict,
+    boruvka,
     spanning,
 )
 
@@ -139,6 +140,15 @@ def test_bad_input_is_named(device_name, parameters, rows, message):
         _ = model.outlier_scores_
 
 
+@pytest.mark.parametrize("container", [np.array, sparse.csr_array])
+def test_permission_to_overwrite_is_not_used(container):
+    distances = pairwise_distances(np.random.default_rng(0).random((60, 2)))
+    given, model = container(distances), HDBSCAN(metric="precomputed", copy=False)
+    labels = model.fit_predict(given)
+    assert_array_equal(sparse.csr_array(given).toarray(), distances)
+    assert_array_equal(model.fit_predict(given), labels)
+
+
 def test_bad_calls_are_named():
     model = HDBSCAN(device="cpu").fit(X)
     with pytest.raises(ValueError, match=r"\['min_samples'\] need a new fit"):
@@ -159,9 +169,10 @@ def test_min_samples_is_one_more_than_the_packages(device_name):
 
 @pytest.mark.parametrize(
     ("n_rows", "parameters", "bytes_per_row"),
-    [(200_000, {"metric": "haversine"}, 400), (6000, {"min_samples": 1000}, 20_000)],
+    [(200_000, {"metric": "haversine"}, 400), (6000, {"min_samples": 1000}, 2000)],
 )
-def test_memory_is_linear_in_the_rows(n_rows, parameters, bytes_per_row):
+def test_memory_is_linear_in_the_rows(n_rows, parameters, bytes_per_row, monkeypatch):
+    monkeypatch.setattr(boruvka, "_MOST_LISTED", 2**18)  # in proportion to so few rows
     rows = np.random.default_rng(0).random((n_rows, 2), np.float32)
     model = HDBSCAN(device="cpu", **parameters).fit(rows[:2000])  # compiles
     tracemalloc.start()

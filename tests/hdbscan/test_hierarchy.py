@@ -1,4 +1,4 @@
-"""The host's steps, from a spanning tree that is found by brute force."""
+"""The steps after the search, from a spanning tree that is found by brute force."""
 
 import numpy as np
 import pytest
@@ -10,17 +10,13 @@ from sklearn.datasets import make_blobs
 
 from sklearn_gpu_manifold.backend import select_device
 from sklearn_gpu_manifold.hdbscan.condense import condense
-from sklearn_gpu_manifold.hdbscan.dendrogram import by_contraction, by_sweep, linkage_array
+from sklearn_gpu_manifold.hdbscan.dendrogram import by_contraction, by_sweep, single_linkage
 from sklearn_gpu_manifold.hdbscan.linkage import SpanningTree, labels_at_cut
 from sklearn_gpu_manifold.hdbscan.selection import label_rows, select_clusters
 from tests.hdbscan import reference
 
 HOST = select_device("cpu")
 BLOBS = make_blobs(400, centers=9, cluster_std=np.linspace(0.3, 1.5, 9), random_state=3)[0]
-
-
-def condensed(tree, min_cluster_size):
-    return condense(HOST, tree, by_sweep(tree), min_cluster_size)
 
 
 @pytest.fixture(scope="module")
@@ -30,12 +26,13 @@ def untied_tree():
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_equal_weights_merge_at_once(seed):
+def test_equal_weights_merge_at_once(device, seed):
     rng = np.random.default_rng(seed)
     X = rng.integers(rng.integers(6, 30), size=(120, 2))
     min_samples, min_cluster_size = rng.integers(1, 5), rng.integers(2, 9)
     distances = cdist(X, X)
-    tree = condensed(reference.spanning_tree(distances, min_samples), min_cluster_size)
+    edges = reference.spanning_tree(distances, min_samples)
+    tree = condense(device, edges, by_contraction(device, edges), min_cluster_size)
 
     members = [set(np.flatnonzero(tree.homes == number)) for number in range(len(tree.parents))]
     for number in range(len(members) - 1, 0, -1):
@@ -50,7 +47,7 @@ def test_equal_weights_merge_at_once(seed):
 
 def assert_selects_as(peer, spanning_tree):
     peer.fit(BLOBS)
-    tree = condensed(spanning_tree, peer.min_cluster_size)
+    tree = condense(HOST, spanning_tree, by_sweep(spanning_tree), peer.min_cluster_size)
     selection = select_clusters(
         tree,
         peer.cluster_selection_method,
@@ -88,19 +85,22 @@ def test_epsilon_undoes_splits_as_in_the_hdbscan_package(untied_tree, method, ep
 
 
 def test_linkage_is_scipys(untied_tree):
-    merges = linkage_array(by_sweep(untied_tree), untied_tree)
-    assert_allclose(merges, scipy_hierarchy.single(pdist(BLOBS)))
+    assert_allclose(single_linkage(untied_tree), scipy_hierarchy.single(pdist(BLOBS)))
 
 
 @pytest.mark.parametrize("n_edges", [1, 2, 3, 33, 100_000])
 @pytest.mark.parametrize("shape", ["rising path", "path", "star", "random"])
-def test_contraction_gives_the_sweeps_dendrogram(device, shape, n_edges):
+def test_a_device_condenses_as_the_host_does(device, shape, n_edges):
     rng, targets = np.random.default_rng(0), np.arange(1, n_edges + 1)
     sources = {"star": 0 * targets, "random": rng.integers(targets)}.get(shape, targets - 1)
     order = targets - 1 if shape == "rising path" else rng.permutation(n_edges)
     ends = sources[order].astype(np.int32), targets[order].astype(np.int32)
     tree = SpanningTree(*ends, np.arange(n_edges, dtype=float), np.zeros(n_edges + 1))
-    for found, expected in zip(by_contraction(device, tree), by_sweep(tree), strict=True):
+    dendrograms = by_contraction(device, tree), by_sweep(tree)
+    for found, expected in zip(*dendrograms, strict=True):
+        assert_array_equal(device.download(found), expected)
+    hierarchies = map(condense, (device, HOST), (tree, tree), dendrograms, (20, 20))
+    for found, expected in zip(*hierarchies, strict=True):
         assert_array_equal(found, expected)
 
 

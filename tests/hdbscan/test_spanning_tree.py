@@ -12,6 +12,7 @@ from sklearn.metrics.pairwise import haversine_distances
 from sklearn.neighbors import kneighbors_graph
 
 from sklearn_gpu_manifold import HDBSCAN
+from sklearn_gpu_manifold.hdbscan import boruvka
 from tests.hdbscan import reference
 
 
@@ -81,6 +82,13 @@ def test_haversine(device_name, min_samples, alpha):
     X = np.random.default_rng(0).uniform([-1.5, -3.1], [1.5, 3.1], (300, 2))
     model = HDBSCAN(min_samples=min_samples, alpha=alpha, metric="haversine", device=device_name)
     assert_exact(model.fit(X.astype(np.float32)), haversine_distances(X), rtol=1e-4)
+
+
+@pytest.mark.parametrize(("n_features", "alpha"), [(2, 1), (2, 0.6), (20, 1)])
+def test_long_lists_are_found_in_batches_and_cut(device_name, n_features, alpha, monkeypatch):
+    monkeypatch.setattr(boruvka, "_MOST_LISTED", 20_000)
+    X = blobs(700, n_features)
+    assert_exact(HDBSCAN(min_samples=90, alpha=alpha, device=device_name).fit(X), cdist(X, X))
 
 
 def test_sparse_rows(device_name):

@@ -6,6 +6,9 @@ from tests.upstream import upstream_tests
 LEFT_OUT = {
     "test_labelling_*": "tests private functions",
     "test_hdbscan_default_copy_warning": "tests a deprecation",
-    "test_hdbscan_precomputed_copy[*False]": "expects the input to be overwritten, as it never is",
+    "test_hdbscan_precomputed_copy[*False]": (
+        "expects scikit-learn's scratch values in the input, which copy=False allows and does not "
+        "promise. test_permission_to_overwrite_is_not_used takes its place"
+    ),
 }
 globals().update(upstream_tests("sklearn.cluster.tests.test_hdbscan", HDBSCAN, LEFT_OUT))

@@ -107,7 +107,7 @@ class TSNE(Embedder):
         The device of the fit.
     n_features_in_ : int
         The number of columns of `X`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         The names of the columns of `X`, if they are all strings.
 
     Examples

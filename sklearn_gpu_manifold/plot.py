@@ -97,7 +97,7 @@ def embedding(
     if values is not None:
         numbers = _column(np.asarray(to_host(values), dtype=np.float64), "values", shown)
         scale, is_noise = cm.ScalarMappable(cmap=cmap), ~np.isfinite(numbers)
-        shades = scale.to_rgba(np.ma.masked_invalid(numbers))[:, :3]  # type: ignore[index]
+        shades = scale.to_rgba(np.ma.masked_invalid(numbers))[:, :3]
         shades[is_noise] = _NOISE_GREY
     else:
         given = [0] * len(shown) if labels is None else to_host(labels)
@@ -126,7 +126,7 @@ def _column(column: NDArray[Any], name: str, shown: NDArray[np.bool_]) -> NDArra
 def _new_axes() -> Axes:
     from matplotlib import pyplot  # it picks a GUI toolkit, which a caller with axes may not want
 
-    return pyplot.figure(figsize=(8, 7), layout="constrained").add_subplot()
+    return pyplot.figure(figsize=(8, 7), layout="compressed").add_subplot()
 
 
 def _grouped(labels: NDArray[Any]) -> _Groups:
@@ -154,10 +154,10 @@ def _natural_order(label: Any) -> tuple[float, str]:
 
 def _palette(n_colors: int) -> Floats:
     """Distinct colours, none of them grey: matplotlib's usual ones, then hues spread evenly."""
-    pairs = colormaps["tab20"](np.delete(np.arange(20), [14, 15]))[:, :3]
-    steps = np.arange(max(n_colors - len(pairs), 0))[:, None] * [0.618034, 0.754878, 0.569840]
+    usual = colormaps["tab10"]([0, 1, 2, 3, 4, 5, 6, 8, 9]), colormaps["tab20b"]([0, 4, 8, 12, 16])
+    steps = np.arange(n_colors)[:, None] * [0.618034, 0.754878, 0.569840]
     spread = colors.hsv_to_rgb([0, 0.5, 0.55] + steps % 1 * [1, 0.5, 0.4])
-    return np.vstack([pairs[::2], pairs[1::2], spread])[:n_colors]
+    return np.vstack([np.vstack(usual)[:, :3], spread])[:n_colors]
 
 
 def _draw_points(ax: Axes, places: Floats, shades: Floats, is_noise: NDArray[np.bool_]) -> None:
@@ -169,7 +169,7 @@ def _draw_points(ax: Axes, places: Floats, shades: Floats, is_noise: NDArray[np.
         order = np.random.default_rng(0).permutation(len(places))  # so that no group covers another
         order = order[np.argsort(~is_noise[order], kind="stable")]
         area = np.clip(15_000 / max(len(places), 1), 1.5, 25)
-        ax.scatter(*places[order].T, s=area, c=shades[order], linewidths=0)
+        ax.scatter(places[order, 0], places[order, 1], s=area, c=shades[order], linewidths=0)
     ax.set(aspect="equal", xticks=[], yticks=[])
 
 
@@ -208,7 +208,8 @@ class _Density(artist.Artist):
 
 def _shaded_dots(layers: list[tuple[NDArray[Any], Floats]], n_dots: int) -> NDArray[np.uint8]:
     """RGBA dots from each layer's dot numbers and colours. Later layers cover earlier ones."""
-    rgba, totals = np.zeros((n_dots, 4)), np.zeros(n_dots)
+    rgba = np.tile([1.0, 1, 1, 0], (n_dots, 1))  # clear white: viewers that scale blend it in
+    totals = np.zeros(n_dots)
     for dots, shades in layers:
         counts = np.bincount(dots, minlength=n_dots)
         filled = counts > 0

@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits
 from sklearn.manifold import trustworthiness
 from sklearn.metrics import adjusted_rand_score
 
-from sklearn_gpu_manifold import HDBSCAN, TSNE, UMAP, KMeans
+from sklearn_gpu_manifold import HDBSCAN, TSNE, UMAP, KMeans, plot
 
 
 def timed_fit(estimator, X):
@@ -49,14 +49,11 @@ def main():
         print(f", adjusted Rand index {adjusted_rand_score(digits, labels):.3f}")
         panels[f"{type(clusterer).__name__} clusters of the UMAP"] = layout, labels
 
-    figure = Figure(figsize=(10, 10), layout="constrained")
+    figure = Figure(figsize=(9, 9), layout="constrained")
     for axes, (title, (points, labels)) in zip(
         figure.subplots(2, 2).flat, panels.items(), strict=True
     ):
-        is_noise = labels < 0
-        axes.scatter(*points[is_noise].T, s=5, color="black")
-        axes.scatter(*points[~is_noise].T, s=5, c=labels[~is_noise], cmap="turbo")
-        axes.set(title=title, xticks=[], yticks=[])
+        plot.embedding(points, labels, legend="inside", ax=axes).set_title(title)
     figure.savefig(options.output, dpi=100)
     print(f"Saved {options.output}")
 

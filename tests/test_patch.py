@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from sklearn import cluster, manifold
+from sklearn import cluster, manifold, mixture, preprocessing
 
 import sklearn_gpu_manifold as ours
 
@@ -42,3 +42,20 @@ def test_models_of_both_kinds_pickle_across_a_patch(originals):
     first, second = pickle.loads(saved)
     assert (type(first), type(second)) == (originals[0], ours.KMeans)
     assert np.array_equal(first.predict(X), second.predict(X))
+
+
+@pytest.mark.parametrize(
+    "client",
+    [
+        mixture.GaussianMixture(3, random_state=0).fit_predict,
+        preprocessing.KBinsDiscretizer(3, encode="ordinal", strategy="kmeans").fit_transform,
+    ],
+    ids=["GaussianMixture", "KBinsDiscretizer"],
+)
+def test_scikit_learns_own_uses_of_kmeans_keep_their_results(originals, client, caplog):
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    expected = client(X)
+    ours.patch_sklearn()
+    with caplog.at_level("INFO", "sklearn_gpu_manifold"):
+        assert np.array_equal(client(X), expected)
+    assert "Fitting KMeans" in caplog.text

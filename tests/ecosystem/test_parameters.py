@@ -1,0 +1,27 @@
+"""The migration page names every parameter of a peer that the estimators do not take."""
+
+import inspect
+
+import pytest
+from sklearn import cluster, manifold, neighbors
+
+import sklearn_gpu_manifold
+from tests.pages import ROOT
+
+
+def not_taken(peer):
+    ours = getattr(sklearn_gpu_manifold, peer.__name__)
+    return inspect.signature(peer).parameters.keys() - inspect.signature(ours).parameters.keys()
+
+
+@pytest.mark.parametrize(
+    "peer", [cluster.KMeans, cluster.HDBSCAN, manifold.TSNE, neighbors.KNeighborsTransformer]
+)
+def test_scikit_learns_are_all_taken(peer):
+    assert not not_taken(peer)
+
+
+def test_the_hdbscan_packages_are_taken_or_named():
+    page = (ROOT / "docs/migration.md").read_text(encoding="utf-8")
+    names = not_taken(pytest.importorskip("hdbscan").HDBSCAN) - {"kwargs"}
+    assert not [name for name in names if f"`{name}`" not in page and f"`{name}=" not in page]

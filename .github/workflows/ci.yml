@@ -18,5 +18,5 @@ jobs:
         with:
           python-version: |
             3.11
-            3.12
+            3.13
       - run: .ci/run

@@ -178,6 +178,7 @@ class CellIndex(Index[CellQueries]):
             device.for_each_group(
                 _sweep_block, n_groups, *tiles, *arguments, lanes=tile.lanes * splits
             )
+            self._wait_if_long(positions)
 
     @functools.cached_property
     def _cells(self) -> Cells:

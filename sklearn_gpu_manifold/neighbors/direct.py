@@ -22,6 +22,7 @@ from .index import Index, offer_distance
 
 _BLOCK_COLUMNS = 32  # folds in flight: four vectors on a CPU, and registers on a GPU
 _BLOCK_ROWS = 64  # rows that reuse a block of columns while it is in the nearest cache
+_MOST_TERMS_PER_THREAD = 2**31  # in one group on a CPU, which does not hear Ctrl-C until it ends
 
 
 class DirectQueries(NamedTuple):
@@ -49,10 +50,13 @@ class DirectIndex(Index[DirectQueries]):
         return DirectQueries(rows, self.device.arange(values.shape[0]))
 
     def _scan(self, consumer: Any, positions: Array, queries: DirectQueries) -> None:
+        block_rows = _BLOCK_ROWS
+        if self.device.max_lanes == 1:
+            block_rows = min(block_rows, -(-_MOST_TERMS_PER_THREAD // self._blocks.size))
         self.device.for_each_group(
             _compare_all,
-            -(-positions.size // _BLOCK_ROWS),
-            *(positions, positions.size, queries.rows, self._blocks, self.order.size),
+            -(-positions.size // block_rows),
+            *(positions, positions.size, block_rows, queries.rows, self._blocks, self.order.size),
             *(self.conversion.farthest, consumer),
             lanes=_BLOCK_ROWS,
         )
@@ -88,6 +92,7 @@ def _compare_all(
     item: Item,
     positions: Array,
     n_positions: int,
+    block_rows: int,
     queries: DenseRows,
     blocks: Array,
     n_columns: int,
@@ -97,10 +102,10 @@ def _compare_all(
     """A group owns a block of queries, and a lane some of them."""
     totals, extras = private_array(_BLOCK_COLUMNS, blocks), private_array(_BLOCK_COLUMNS, blocks)
     distances = private_array(_BLOCK_COLUMNS, blocks)
-    start = group_id(item) * _BLOCK_ROWS
+    start = group_id(item) * block_rows
     for first in range(0, n_columns, _BLOCK_COLUMNS):
         count = min(_BLOCK_COLUMNS, n_columns - first)
-        for number in group_share(item, start, min(start + _BLOCK_ROWS, n_positions)):
+        for number in group_share(item, start, min(start + block_rows, n_positions)):
             row = positions[number]
             limit = consumer.limit(row)
             if limit <= 0 or not consumer.wants(row, first, first + count):

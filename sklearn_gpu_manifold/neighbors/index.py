@@ -12,6 +12,8 @@ from ..distance.space import Conversion, convert
 from ..matrices import DeviceMatrix
 from .heap import Neighbors, empty_heaps, sorted_neighbors
 
+_MOST_QUEUED_PAIRS = 2**32  # of rows. For fewer, the gap after a wait would show in the time.
+
 
 class Placed(Protocol):
     """Rows that an index has made ready to ask. Position p holds the row `order[p]`."""
@@ -59,6 +61,7 @@ class Index(ABC, Generic[Queries]):
         positions = self.device.arange(queries.order.size) if positions is None else positions
         if positions.size:
             self._scan(consumer, positions, queries)
+            self._wait_if_long(positions)
 
     def nearest(self, k: int, queries: Queries | None = None) -> Neighbors:
         """The `k` nearest columns of every query, in order."""
@@ -73,6 +76,11 @@ class Index(ABC, Generic[Queries]):
     def to_reduced(self, distances: Array) -> Array:
         """The inverse of `to_distances`, up to rounding."""
         return convert(self.device, self.conversion, distances, reduce=True)
+
+    def _wait_if_long(self, positions: Array) -> None:
+        """Queue no more behind a launch of a large scan, so that Ctrl-C is heard and ends it."""
+        if positions.size * self.order.size > _MOST_QUEUED_PAIRS:
+            self.device.synchronize()
 
     @abstractmethod
     def _scan(self, consumer: Any, positions: Array, queries: Queries) -> None: ...

@@ -86,6 +86,7 @@ class InvertedIndex(Index[SparseQueries]):
                 *(self.conversion.farthest, consumer),
                 lanes=device.max_team,
             )
+            self._wait_if_long(positions)
 
     def _rows(self, matrix: Any, background: NDArray[Any]) -> SparseRows:
         uploaded = upload_csr(self.device, matrix), self.device.upload(background)

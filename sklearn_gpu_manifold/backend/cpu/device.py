@@ -7,6 +7,7 @@ import ctypes
 import functools
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -138,9 +139,10 @@ class CpuDevice(Device):
             return more.value
 
         n_helpers = min(self.concurrency, -(-count // span)) - 1
-        helpers = [thread_pool().submit(work, _ALL_SPANS) for _ in range(n_helpers)]
+        helpers: list[Future[int]] = []
         try:
-            n_spans, started = 2, time.perf_counter()
+            helpers += (thread_pool().submit(work, _ALL_SPANS) for _ in range(n_helpers))
+            n_spans, started = 1, time.perf_counter()
             while work(n_spans):
                 now = time.perf_counter()
                 if now - started < _SECONDS_UNINTERRUPTED:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -23,6 +25,10 @@ from .limits import FIRST_TENSOR_CORE_CAPABILITY, TENSOR_CORE_TILE, WARP, Target
 from .transfers import STAGED_BYTES, staged_download, staged_upload
 
 _GROUPS_PER_MULTIPROCESSOR = 16
+# A wait spins for this long, holding the interpreter. It then sleeps for shares of its length so
+# far, by which it may end late.
+_SECONDS_SPINNING, _SLEPT_SHARE = 0.003, 0.002
+_NOT_READY = 600  # cudaErrorNotReady
 _PROGRAMS: dict[int, dict[Signature, Any]] = defaultdict(dict)
 _properties = functools.cache(cupy.cuda.runtime.getDeviceProperties)
 
@@ -39,6 +45,7 @@ def _capability(number: int) -> tuple[int, int]:
 def device_names() -> list[str]:
     """The GPUs that this process can use."""
     try:
+        cupy.cuda.runtime.getDevice()  # fails in a forked child, where the count is remembered
         return [f"cuda:{number}" for number in range(cupy.cuda.runtime.getDeviceCount())]
     except cupy.cuda.runtime.CUDARuntimeError as error:
         raise DeviceUnavailableError(
@@ -91,6 +98,7 @@ class CudaDevice(Device):
         return cupy.asarray(host)
 
     def download(self, array: Array) -> NDArray[Any]:
+        self.synchronize()
         if array.nbytes >= STAGED_BYTES:
             return staged_download(cupy.ascontiguousarray(array), self._n_threads)
         return np.asarray(array.get())
@@ -106,7 +114,13 @@ class CudaDevice(Device):
         return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
 
     def synchronize(self) -> None:
-        cupy.cuda.get_current_stream().synchronize()
+        """The driver's own wait is deaf to Ctrl-C, so the thread that takes signals polls."""
+        stream, started = cupy.cuda.get_current_stream(), time.perf_counter()
+        takes_signals = threading.current_thread() is threading.main_thread()
+        while takes_signals and cupy.cuda.runtime.streamQuery(stream.ptr) == _NOT_READY:
+            if (waited := time.perf_counter() - started) > _SECONDS_SPINNING:
+                time.sleep(waited * _SLEPT_SHARE)
+        stream.synchronize()  # this raises what a kernel has failed with
 
     @contextlib.contextmanager
     def activate(self) -> Iterator[None]:

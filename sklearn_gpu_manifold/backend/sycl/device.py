@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import os
 from collections import defaultdict
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from .runtime import dpctl, dpnp
 
 _ITEMS_PER_GROUP = 64
 _C_TYPES = {"int64": ctypes.c_int64, "float32": ctypes.c_float, "float64": ctypes.c_double}
+_STARTED_IN_PROCESS = os.getpid()
 _PROGRAMS: dict[Any, dict[Signature, Any]] = defaultdict(dict)
 
 
@@ -29,8 +31,17 @@ class _Program(NamedTuple):
     owner: Any
 
 
+def _refuse_after_fork() -> None:
+    """A forked child lacks the runtime's threads, and would wait for them for ever."""
+    if os.getpid() != _STARTED_IN_PROCESS:
+        raise DeviceUnavailableError(
+            "SYCL cannot be used in a process that was forked after SYCL had started."
+        )
+
+
 def device_names() -> list[str]:
     """The filter strings of the CPUs and GPUs that dpctl finds."""
+    _refuse_after_fork()
     names = [
         device.filter_string for device in dpctl.get_devices() if device.is_cpu or device.is_gpu
     ]
@@ -61,6 +72,7 @@ class SyclDevice(Device):
     _array_type = dpnp.ndarray
 
     def __init__(self, selector: Any) -> None:
+        _refuse_after_fork()
         self._queue = selector if isinstance(selector, dpctl.SyclQueue) else _queue(selector)
         device = self._queue.sycl_device
         self.name = device.filter_string

@@ -1,0 +1,23 @@
+import functools
+
+import pytest
+
+from .answers import ESTIMATORS, build
+
+
+@pytest.fixture(params=ESTIMATORS)
+def name(request):
+    """Each estimator in turn."""
+    return request.param
+
+
+@pytest.fixture
+def quick(name, device_name):
+    """Builds the estimator with few iterations, for tests that do not judge its quality."""
+    return functools.partial(build, name, device_name, True)
+
+
+@pytest.fixture
+def default(name, device_name):
+    """Builds the estimator with its defaults, except where thousands of launches take seconds."""
+    return functools.partial(build, name, device_name, device_name.startswith("opencl:cpu"))

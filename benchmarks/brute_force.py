@@ -2,10 +2,13 @@
 
 A spanning tree is minimal if no pair of rows weighs less than the heaviest edge on the path between
 them. With the rows in the order of the dendrogram's leaves, that edge is the highest gap between
-their places. The two loops over all pairs borrow the package's compilers, and none of its searches.
+their places. Matrix products screen the pairs, and differences settle those that could matter. The
+two loops borrow the package's compilers, and none of its searches.
 """
 
 from __future__ import annotations
+
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -13,10 +16,22 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.cluster._hdbscan._linkage import MST_edge_dtype, make_single_linkage
 from sklearn.cluster._hdbscan._tree import tree_to_labels
 
-from sklearn_gpu_manifold.backend import Static, device_function, kernel, private_array
+from sklearn_gpu_manifold.backend import device_function, kernel
 
-MOST_FEATURES = 64
-"""A row is held in registers."""
+_PRODUCTS = {False: 2**22, True: 2**29}  # held at once, on a CPU and on a GPU
+_ROUNDING = 1e-12  # far more than a product's, relative to the rows' squared norms
+
+
+class _Pairs(NamedTuple):
+    """The rows, and the products of those from `start` to `stop` with the first `width`."""
+
+    X: Any
+    n_features: int
+    norms: Any
+    start: int
+    stop: int
+    width: int
+    products: Any
 
 
 def check_tree(device, X, edges, min_samples: int, min_cluster_size: int):
@@ -26,12 +41,9 @@ def check_tree(device, X, edges, min_samples: int, min_cluster_size: int):
     path. The clusters come from the true weights.
     """
     X, (sources, targets) = X.astype(float), edges[:, :2].astype(np.intp).T
-    shape = len(X), Static(X.shape[1])
     with device.activate():
         nearest = device.full((len(X), min_samples), np.inf, float)
-        device.for_each_team(
-            _nearest, len(X), device.upload(X), *shape, min_samples, nearest, width=1
-        )
+        _for_all_pairs(device, _keep_nearest, X, min_samples, nearest, is_triangle=False)
         cores = device.download(nearest)[:, -1].copy()
         squares = np.square(X[sources] - X[targets]).sum(axis=1)
         weights = np.sqrt(np.maximum(squares, np.maximum(cores[sources], cores[targets])))
@@ -40,9 +52,9 @@ def check_tree(device, X, edges, min_samples: int, min_cluster_size: int):
             raise ValueError("The edges are not a spanning tree.")
         merges = make_single_linkage(tree[np.argsort(weights)])
         order, gaps = _leaves(merges)
-        arrays = map(device.upload, (X[order], cores[order], gaps**2))
-        least = device.empty(len(X), float)
-        device.for_each_team(_least_ratio, len(X), *arrays, *shape, least, width=1)
+        paths, least = device.zeros(len(X), float), device.full(len(X), 1, float)
+        arrays = device.upload(cores[order]), device.upload(gaps**2), paths, least
+        _for_all_pairs(device, _keep_least_ratio, X[order], *arrays, is_triangle=True)
         undercut = 1 - np.sqrt(device.download(least).min())
     wrong = np.abs(edges[:, 2] - weights) / np.maximum(weights, np.finfo(float).tiny)
     return float(max(undercut, wrong.max())), tree_to_labels(merges, min_cluster_size)[0]
@@ -64,23 +76,38 @@ def _leaves(merges):
     return np.argsort(starts[:n_rows]), gaps
 
 
+def _for_all_pairs(device, step, X, *arguments, is_triangle: bool) -> None:
+    centred = X - X.mean(axis=0)
+    norms = device.upload(np.square(centred).sum(axis=1) * (1 - _ROUNDING))
+    X, centred, size = device.upload(X), device.upload(centred), _PRODUCTS[device.is_wide] // len(X)
+    for start in range(0, len(X), size):
+        stop = min(start + size, len(X))
+        width = stop if is_triangle else len(X)
+        products = centred[start:stop] @ centred[:width].T
+        pairs = _Pairs(X, X.shape[1], norms, start, stop, width, products)
+        device.for_each(step, width, pairs, *arguments)
+        del pairs, products
+
+
 @device_function
-def _square(point, X, n_features, other):
-    total = 0.0
-    for feature in range(n_features):
-        difference = point[feature] - X[other * n_features + feature]
+def _square_if_under(pairs, row, other, limit):
+    """The squared distance between two rows, or any number from `limit` up if it is."""
+    product = pairs.products[(other - pairs.start) * pairs.width + row]
+    if pairs.norms[row] + pairs.norms[other] - 2 * product >= limit:
+        return limit
+    total, size = 0.0, pairs.n_features
+    for feature in range(size):
+        difference = pairs.X[row * size + feature] - pairs.X[other * size + feature]
         total += difference * difference
     return total
 
 
 @kernel
-def _nearest(_, row, X, n_rows, n_features, k, nearest):
-    """An item writes its row's `k` least squared distances, in order."""
-    point, limit = private_array(MOST_FEATURES, X), np.inf
-    for feature in range(n_features):
-        point[feature] = X[row * n_features + feature]
-    for other in range(n_rows):
-        square = _square(point, X, n_features, other)
+def _keep_nearest(row, pairs, k, nearest):
+    """An item keeps its row's `k` least squared distances, in order."""
+    limit = nearest[row * k + k - 1]
+    for other in range(pairs.start, pairs.stop):
+        square = _square_if_under(pairs, row, other, limit)
         if square < limit:
             place = row * k + k - 1
             while place > row * k and nearest[place - 1] > square:
@@ -91,14 +118,12 @@ def _nearest(_, row, X, n_rows, n_features, k, nearest):
 
 
 @kernel
-def _least_ratio(_, row, X, cores, gaps, n_rows, n_features, least):
-    """An item writes the least ratio of squared weight to path, over the rows after its own."""
-    point, core, path, ratio = private_array(MOST_FEATURES, X), cores[row], 0.0, 1.0
-    for feature in range(n_features):
-        point[feature] = X[row * n_features + feature]
-    for other in range(row & -32, n_rows):  # neighbouring items read the same row at once
-        path = max(path, gaps[other]) if other > row else 0.0
-        weight = max(_square(point, X, n_features, other), max(core, cores[other]))
-        if weight < ratio * path:
-            ratio = weight / path
-    least[row] = ratio
+def _keep_least_ratio(row, pairs, cores, gaps, paths, least):
+    """An item keeps the least ratio of squared weight to path, over the rows after its own."""
+    path = paths[row]
+    for other in range(max(pairs.start, row + 1), pairs.stop):
+        path = max(path, gaps[other])
+        square = _square_if_under(pairs, row, other, path)
+        if square < path:
+            least[row] = min(least[row], max(square, max(cores[row], cores[other])) / path)
+    paths[row] = path

@@ -17,8 +17,8 @@ from .workloads import embedding_scores
 
 _QUERIES = 1000
 _CHUNK_ROWS = 2**15
-# Rows² x features that a brute force gets through in seconds, on a CPU and on a GPU.
-_AFFORDABLE_TERMS = {False: 1e10, True: 1e14}
+# What a brute force gets through in seconds, on a CPU and on a GPU.
+_AFFORDABLE_ROWS = {False: 50_000, True: 1_000_000}
 _TIE = 1e-6  # distances this close are equal at float32's precision
 
 
@@ -42,8 +42,7 @@ def exact_hdbscan(X, device_name: str) -> tuple[dict[str, float], np.ndarray | N
     There is neither where a brute force would take too long.
     """
     device = select_device(device_name)
-    is_affordable = X.shape[0] ** 2 * X.shape[1] <= _AFFORDABLE_TERMS[device.is_wide]
-    if not is_affordable or sparse.issparse(X) or X.shape[1] > brute_force.MOST_FEATURES:
+    if sparse.issparse(X) or X.shape[0] > _AFFORDABLE_ROWS[device.is_wide]:
         return {}, None
     model = HDBSCAN(MIN_CLUSTER_SIZE, MIN_SAMPLES, device=device_name).fit(X)
     edges = model.minimum_spanning_tree_.to_numpy()

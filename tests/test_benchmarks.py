@@ -34,7 +34,9 @@ def test_inertia(kind):
     assert found == pytest.approx(model.inertia_, rel=1e-5)
 
 
-def test_brute_force_tells_a_minimum_tree_from_others():
+def test_brute_force_tells_a_minimum_tree_from_others(monkeypatch):
+    monkeypatch.setitem(brute_force._PRODUCTS, False, 70 * len(X))
+
     def check(edges):
         return brute_force.check_tree(select_device("cpu"), X, edges, 5, 8)
 

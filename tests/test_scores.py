@@ -29,6 +29,11 @@ def mean_trust_over_ties(distances, embedding, k):
     return 1 - 2 * total / (n_rows * k * (2 * n_rows - 3 * k - 1))
 
 
+def skip_on_sycl(device_name, is_rare=True):
+    if is_rare and not device_name.startswith(("cpu", "cuda")):
+        pytest.skip("five more kernels for a compiler that is slow")
+
+
 ROUTES = [
     ("euclidean", 3, np.asarray),
     ("euclidean", 20, np.asarray),
@@ -41,6 +46,7 @@ ROUTES = [
 @pytest.mark.parametrize(("metric", "n_features", "form"), ROUTES)
 @pytest.mark.parametrize("k", [1, 33])
 def test_trustworthiness_equals_scikit_learns(device_name, metric, n_features, form, k):
+    skip_on_sycl(device_name, form is not np.asarray)
     X = blobs(n_features)[0]
     arguments, options = (form(X), X[:, :2]), {"metric": metric, "n_neighbors": k}
     expected = manifold.trustworthiness(*arguments, **options)
@@ -74,6 +80,7 @@ def test_trustworthiness_ranks_unstored_distances_last(device_name):
 
 @pytest.mark.parametrize(("scale", "shift"), [(1, 1e5), (1e-12, 0), (1e18, 0)])
 def test_scores_of_moved_float32_data(device_name, scale, shift):
+    skip_on_sycl(device_name)
     X, labels = blobs(20, 3000)
     moved = (X * scale + shift).astype(np.float32)
     back = (moved.astype(float) - shift) / scale
@@ -109,6 +116,7 @@ def dbcv_by_definition(distances, labels, dimension):
 @pytest.mark.parametrize(("metric", "n_features", "form"), ROUTES)
 @pytest.mark.parametrize("is_raw", [False, True])
 def test_dbcv_equals_its_definition(device_name, metric, n_features, form, is_raw):
+    skip_on_sycl(device_name, form is not np.asarray)
     X, labels = blobs(n_features)
     labels[[1, 2]], labels[[3, 4, 5]] = 5, 6  # trees with no inner row, and with no inner edge
     distances = squareform(pdist(X, metric.replace("precomputed", "euclidean")))

@@ -57,6 +57,8 @@ class Source(NamedTuple):
         """What `upload` allocates: nothing if the device can read the rows where they are."""
         is_there = (self.origin.device_name or "cpu") == device.name
         is_ready = self.is_sparse or _type_name(self.rows) == self.dtype.name
+        if isinstance(self.rows, np.ndarray):
+            is_ready = self.rows.dtype == self.dtype and self.rows.flags.c_contiguous
         return 0 if is_there and is_ready else self.n_bytes
 
     def choose_device(self, request: Any, n_jobs: int | None) -> Device:

@@ -66,7 +66,7 @@ def map_rows(parcel: Any, method: str, X: Any, example: Any) -> Any:
 
     blocks, empty = delayed_blocks(X), example[:0]
     sizes = block_lengths(X, blocks)
-    apply = delayed(functools.partial(_apply, method, empty), name=method, pure=False)
+    apply = delayed(functools.partial(_apply, method, empty))
     results = [
         dask.array.from_delayed(apply(parcel, block), (size, *empty.shape[1:]), meta=empty)
         for block, size in zip(blocks, sizes, strict=True)

@@ -94,7 +94,7 @@ class FitOnSample(MetaEstimatorMixin, BaseEstimator):
         rng = np.random.default_rng(draw_seed(self.random_state))
         indices = np.sort(rng.choice(edges[-1], min(size, edges[-1]), replace=False))
         targets = None if y is None else _sampled(split_like(y, edges, "y"), edges, indices)
-        fit = delayed(functools.partial(_fit, clone(self.estimator), budget.get()), name="fit")
+        fit = delayed(functools.partial(_fit, clone(self.estimator), budget.get()))
         self.estimator_, self._first_row = fit(_sampled(blocks, edges, indices), targets).compute()
         self.sample_indices_, self.n_features_in_ = indices, self._first_row.shape[1]
         return self

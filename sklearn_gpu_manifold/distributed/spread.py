@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections import defaultdict
+import os
+import platform
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,6 +21,7 @@ from .tasks import Request, submit, this_worker
 _FAN_IN = 8  # results that one task, or the client, combines: fewer make the tree deeper
 # Of a worker's memory limit: Dask starts to spill blocks at 0.7, and running tasks pin theirs.
 _HOST_SHARE, _PINNED_SHARE = 0.6, 0.25
+_PINNING_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR")
 
 Cost = Callable[[Device, Source], int]
 
@@ -27,9 +30,16 @@ class _Worker(NamedTuple):
     """What a worker has to offer."""
 
     device_name: str
+    identity: tuple[Any, ...]  # equal for workers that share the device
     n_threads: int
-    task_bytes: float  # what a task may take on the device
+    free_bytes: float  # of the device
+    most_bytes: float  # what its memory limit leaves it, if the device's memory is the host's
     pinned_bytes: float  # of blocks that a task may depend on
+
+    @property
+    def room(self) -> float:
+        """What its chunks may keep on the device."""
+        return min(self.free_bytes, self.most_bytes)
 
 
 class _Plan(NamedTuple):
@@ -66,8 +76,8 @@ class Spread:
         self._client, self._blocks, self._weights = client, blocks, weights
         workers = self._ask_workers(request)
         self.device_name = next(iter(workers.values())).device_name
-        chunk_bytes = chunk_bytes_within(min(worker.task_bytes for worker in workers.values()))
-        self._plan = _Plan(request, blocks.dtype, chunk_bytes, cost)
+        task_bytes = min(min(w.free_bytes / w.n_threads, w.pinned_bytes) for w in workers.values())
+        self._plan = _Plan(request, blocks.dtype, chunk_bytes_within(task_bytes), cost)
         self._batches = self._arrange(workers)
 
     def reduce(self, visit: Callable[..., Any], combine: Callable[[Any, Any], Any]) -> Any:
@@ -88,10 +98,16 @@ class Spread:
         return functools.reduce(combine, client.gather(level))
 
     def _ask_workers(self, request: Request) -> dict[str, _Worker]:
+        """Each worker's offer. Those that share a device get equal parts of its memory."""
         client = self._client
         client.wait_for_workers(1)
         asked = {name: submit(client, _offer, request, worker=name) for name in client.nthreads()}
-        return client.gather(asked)
+        offers: dict[str, _Worker] = client.gather(asked)
+        n_users = Counter(offer.identity for offer in offers.values())
+        return {
+            name: offer._replace(free_bytes=offer.free_bytes / n_users[offer.identity])
+            for name, offer in offers.items()
+        }
 
     def _arrange(self, workers: dict[str, _Worker]) -> list[_Batch]:
         """Share each worker's blocks among its threads, in more batches if they are large."""
@@ -103,9 +119,9 @@ class Spread:
             n_batches = max(worker.n_threads, int(n_bytes / worker.pinned_bytes) + 1)
             for members in filter(None, _balanced(numbers, sizes, n_batches)):
                 firsts = [self._blocks.edges[number] for number in members]
-                share = sum(sizes[number] for number in members) / total
+                room = worker.room * sum(sizes[number] for number in members) / total
                 weights = self._weights and [self._weights[number] for number in members]
-                build = functools.partial(_Keeper, self._plan, firsts, share)
+                build = functools.partial(_Keeper, self._plan, firsts, room)
                 keeper = submit(self._client, build, weights, worker=name)
                 batches.append(_Batch(name, keeper, [self._blocks.futures[n] for n in members]))
         return batches
@@ -126,8 +142,8 @@ class Spread:
 class _Keeper:
     """A batch's weights and shelf. It is the result of a task, so Dask frees it after the fit."""
 
-    def __init__(self, plan: _Plan, firsts: list[int], share: float, weights: Any) -> None:
-        self._plan, self._firsts, self._share = plan, firsts, share
+    def __init__(self, plan: _Plan, firsts: list[int], room: float, weights: Any) -> None:
+        self._plan, self._firsts, self._room = plan, firsts, room
         self._weights = list(map(checked_weights, weights)) if weights else [None] * len(firsts)
         self._shelf: Shelf | None = None
 
@@ -138,8 +154,7 @@ class _Keeper:
         plan = self._plan
         with plan.request.granted() as device:
             if self._shelf is None:
-                room = _free_bytes(device) * self._share
-                self._shelf = Shelf(device, plan.chunk_bytes, room, plan.cost)
+                self._shelf = Shelf(device, plan.chunk_bytes, self._room, plan.cost)
             sources = (as_source(rows, plan.dtype, "KMeans") for rows in blocks)
             listed = list(map(Block, self._firsts, sources, self._weights))
             return self._shelf.reduce(listed, visit, combine)
@@ -169,20 +184,11 @@ def _balanced(numbers: list[int], sizes: list[int], n_groups: int) -> list[list[
     return groups
 
 
-def _memory_limit() -> float:
-    return this_worker().memory_manager.memory_limit or np.inf
-
-
-def _free_bytes(device: Device) -> float:
-    """What a worker can still keep on its device. Dask's limit counts where that is the host."""
-    held = this_worker().monitor.get_process_memory()
-    spare = np.inf if device.is_wide else _HOST_SHARE * _memory_limit() - held
-    return min(device.free_memory(), spare)
-
-
 def _offer(request: Request) -> _Worker:
-    n_threads = this_worker().state.nthreads
-    pinned_bytes = _PINNED_SHARE * _memory_limit() / n_threads
+    worker = this_worker()
+    n_threads, limit = worker.state.nthreads, worker.memory_manager.memory_limit or np.inf
     with request.granted() as device:
-        task_bytes = min(device.free_memory() / n_threads, pinned_bytes)
-        return _Worker(device.name, n_threads, task_bytes, pinned_bytes)
+        identity = (platform.node(), device.name, *map(os.environ.get, _PINNING_VARIABLES))
+        spare = _HOST_SHARE * limit - worker.monitor.get_process_memory()
+        memory = device.free_memory(), np.inf if device.is_wide else spare
+    return _Worker(device.name, identity, n_threads, *memory, _PINNED_SHARE * limit / n_threads)

@@ -137,6 +137,8 @@ class Shelf:
             if (first := block.first + part.start) not in self._memories:
                 rows = block.source._replace(rows=block.source.rows[part])
                 self._room -= self._cost(self.device, rows)
+                if rows.is_sparse:  # even a device that shares memory holds a copy: the slice
+                    self._room -= rows.n_bytes - rows.bytes_to_upload(self.device)
                 self._memories[first] = Memory(stays=self._room >= 0)
             yield Chunk(self.device, block, part, self._memories[first])
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ STAGED_BYTES = 2**22
 
 _CHUNK_BYTES = 2**22  # small enough to stay in the host's cache between its two copies
 _MOST_THREADS = 8  # this many fill the bus
+_STAGES = 2  # a thread fills one while the bus empties the other
 _lock = threading.Lock()
 
 
@@ -33,9 +35,9 @@ def _stage(device: int, number: int) -> _Stage:
 
 
 def _send(stage: _Stage, host: NDArray[np.uint8], memory: Any) -> None:
+    stage.stream.synchronize()
     np.copyto(stage.buffer[: host.size], host)
     memory.copy_from_host_async(stage.buffer.ctypes.data, host.size, stage.stream)
-    stage.stream.synchronize()
 
 
 def _receive(stage: _Stage, host: NDArray[np.uint8], memory: Any) -> None:
@@ -52,9 +54,11 @@ def _in_chunks(move: Callable[..., None], host: NDArray[Any], array: Any, n_thre
 
     def work(number: int) -> None:
         with cupy.cuda.Device(array.device.id):
-            stage = _stage(array.device.id, number)
-            for start in starts:
+            stages = [_stage(array.device.id, _STAGES * number + turn) for turn in range(_STAGES)]
+            for stage, start in zip(itertools.cycle(stages), starts):
                 move(stage, flat[start : start + chunk], array.data + start)
+            for stage in stages:
+                stage.stream.synchronize()
 
     cupy.cuda.get_current_stream().synchronize()  # earlier work may still use this memory
     with _lock:

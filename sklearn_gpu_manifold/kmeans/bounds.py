@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..backend import (
+    ALONE,
     Array,
     Item,
     Local,
@@ -28,6 +29,7 @@ from ..backend import (
     group_share,
     kernel,
     local_id,
+    resident_lanes,
     team_lane,
     team_share,
     team_sum,
@@ -177,6 +179,7 @@ def read_challenge(challenge: Scalar) -> tuple[Scalar, Scalar]:
     return bits_float(np.int32(second << _DROPPED_BITS)), challenge & NO_CENTER
 
 
+@resident_lanes(1536)
 @kernel
 def _queue_block(
     item: Item,
@@ -205,12 +208,15 @@ def _queue_block(
         list_if(item, _loosen(bounds, drift, row), doubtful, count, row)
     n_doubtful = end_list(item, count)
 
-    start_list(item, count)
     for slot in group_teams(item, team, n_doubtful):
-        groups = _tighten(team, rows, centers, bounds, np.int64(doubtful[slot]))
-        if team_lane(team) == 0:
-            needs[slot] = groups
-            list_if(item, groups != 0, kept, count, slot)
+        _tighten(team, rows, centers, bounds, np.int64(doubtful[slot]))
+
+    start_list(item, count)
+    for slot in group_share(item, 0, n_doubtful):
+        row = np.int64(doubtful[slot])
+        reach = bounds.upper[row] if bounds.nearest[row] >= 0 else np.float32(np.inf)
+        needs[slot] = needed_groups(ALONE, bounds, row, reach)
+        list_if(item, needs[slot] != 0, kept, count, slot)
     n_kept = end_list(item, count)
 
     group_barrier(item)
@@ -245,13 +251,10 @@ def _loosened(bounds: Bounds, drift: Drift, lower: Array, group: int) -> Scalar:
 
 
 @device_function
-def _tighten(team: Team, rows: Rows, centers: Centers, bounds: Bounds, row: Scalar) -> Scalar:
-    """Measure a row against its own centre. Return the groups that may still beat it."""
+def _tighten(team: Team, rows: Rows, centers: Centers, bounds: Bounds, row: Scalar) -> None:
+    """Measure a row against its own centre, if it has one."""
     own = np.int64(bounds.nearest[row])
-    if own < 0:
-        return (1 << bounds.n_groups) - 1
-    upper = upper_bound(bounds, rows.center_distance(team, row, centers, own))
-    needs = needed_groups(team, bounds, row, upper)
-    if team_lane(team) == 0:
-        bounds.upper[row] = upper
-    return needs
+    if own >= 0:
+        upper = upper_bound(bounds, rows.center_distance(team, row, centers, own))
+        if team_lane(team) == 0:
+            bounds.upper[row] = upper

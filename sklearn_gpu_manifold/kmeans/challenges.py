@@ -24,6 +24,7 @@ from ..backend import (
     kernel,
     local_id,
     local_range,
+    resident_lanes,
     trailing_zeros,
 )
 from ..backend.ranking import Ranking
@@ -44,7 +45,7 @@ from .samples import Samples
 
 _MOST_CHUNK_ROWS = 1024  # more fill the tiles better, but take local memory
 _CHUNK_ROWS_PER_GROUP = 64  # a row needs one or two groups, so this many fill a tile or two
-_CACHED_VALUES = 2**17  # about half of a core's second-level cache
+CACHED_VALUES = 2**17  # about half of a core's second-level cache
 _WORD = 32
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -66,7 +67,7 @@ def challenge_rows(samples: Samples, centers: Centers, bounds: Bounds, queue: Qu
         least = min(_CHUNK_ROWS_PER_GROUP * max(bounds.n_groups - 1, 1), _MOST_CHUNK_ROWS)
         most = max(samples.share(queue.rows.size, _MOST_CHUNK_ROWS), least)
     else:
-        cached = min(_CACHED_VALUES // max(samples.rows.panel.depth, 1), _MOST_CHUNK_ROWS)
+        cached = min(CACHED_VALUES // max(samples.rows.panel.depth, 1), _MOST_CHUNK_ROWS)
         least = most = samples.share(queue.rows.size, max(cached, 2 * _WORD) // _WORD * _WORD)
     n_chunks = -(-queue.rows.size // most)
     floats, integers = Local(np.float32, tile_rows), Local(np.int32, tile_rows)
@@ -82,6 +83,7 @@ def challenge_rows(samples: Samples, centers: Centers, bounds: Bounds, queue: Qu
     )
 
 
+@resident_lanes(384)
 @kernel
 def _challenge_chunk(
     item: Item,

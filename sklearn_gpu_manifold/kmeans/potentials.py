@@ -1,35 +1,16 @@
-"""The kernels of seeding: rows' potentials, draws in proportion to them, and candidates' gains."""
+"""Rows' potentials, and draws in proportion to them."""
 
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backend import (
-    Array,
-    Device,
-    Item,
-    Local,
-    Static,
-    Team,
-    advance,
-    as_element,
-    atomic_add,
-    group_barrier,
-    group_id,
-    group_share,
-    kernel,
-)
-from ..backend.tile import SCORE_STRIDE, TILE_COLUMNS, TileMemory
-from ..distance.screen import tile_memory
+from ..backend import Array, Device, as_element, kernel
 from .measures import BLOCK_ROWS, block_sums
-from .rows import Centers, Rows
 from .samples import Samples, Weights, unit_weights
-
-_GAIN_UNITS = 2.0**50  # fixed point, in which the whole potential is this many units
 
 
 class Potentials(NamedTuple):
@@ -56,26 +37,16 @@ def measure_potentials(
     return Potentials(rows, values, np.concatenate([[0], sums.cumsum()]))
 
 
-def draw_targets(
-    total: float, count: int, rng: np.random.RandomState, ascending: bool = False
-) -> NDArray[np.float64]:
-    """Random points along a `total` potential. With `ascending`, spread evenly and in order."""
-    shares = rng.uniform(size=count)
-    if ascending:
-        shares = (shares + np.arange(count)) / count
-    return shares * total
+def draw_targets(total: float, count: int, rng: np.random.RandomState) -> NDArray[np.float64]:
+    """Random points along a `total` potential, spread evenly and in order."""
+    return (rng.uniform(size=count) + np.arange(count)) / count * total
 
 
 def draw(
-    samples: Samples,
-    potentials: Potentials,
-    count: int,
-    rng: np.random.RandomState,
-    ascending: bool = False,
+    samples: Samples, potentials: Potentials, count: int, rng: np.random.RandomState
 ) -> tuple[Array, NDArray[np.int32]]:
-    """Rows drawn by potential, with replacement, on the device and on the host."""
-    targets = draw_targets(potentials.total, count, rng, ascending)
-    return find_targets(samples.device, potentials, targets)
+    """Rows drawn by potential, with replacement and in order, on the device and on the host."""
+    return find_targets(samples.device, potentials, draw_targets(potentials.total, count, rng))
 
 
 def find_targets(
@@ -90,33 +61,6 @@ def find_targets(
     arguments = (potentials.rows, potentials.values, potentials.rows.size, drawn)
     device.for_each(_find_draw, count, device.upload(blocks), device.upload(rests), *arguments)
     return drawn, device.download(drawn)
-
-
-def gains(
-    samples: Samples,
-    candidates: Centers,
-    judges: Array,
-    masses: Weights,
-    total: float,
-    distances: Array,
-) -> NDArray[Any]:
-    """About how much each candidate would take off the potential, in arbitrary units.
-
-    The rows `judges` stand for these `masses` of the potential, which add up to `total`.
-    """
-    device, tile_rows = samples.device, samples.device.tile.rows
-    sums = device.zeros(candidates.size, np.int64)
-    n_workers = min(samples.n_workers, -(-judges.size // tile_rows))
-    device.for_each_group(
-        _sum_gains,
-        n_workers,
-        *(samples.team, n_workers, Static(tile_rows), samples.rows),
-        *(candidates, judges, judges.size, masses, samples.dtype.type(total), distances, sums),
-        tile_memory(device),
-        *(Local(np.float32, size) for size in (tile_rows, tile_rows, TILE_COLUMNS)),
-        lanes=device.tile.lanes,
-    )
-    return (device.download(sums) / _GAIN_UNITS).astype(samples.dtype)
 
 
 @kernel
@@ -140,54 +84,3 @@ def _find_draw(
             if passed > rests[index]:
                 break
     drawn[index] = rows[found]
-
-
-@kernel
-def _sum_gains(
-    item: Item,
-    team: Team,
-    n_workers: int,
-    tile_rows: int,
-    rows: Rows,
-    candidates: Centers,
-    judges: Array,
-    n_judges: int,
-    masses: Weights,
-    total: float,
-    distances: Array,
-    sums: Array,
-    tile: TileMemory,
-    rates: Array,
-    squares: Array,
-    partial: Array,
-) -> None:
-    """A group takes tiles of judges in turn, and adds what each candidate saves them to `sums`."""
-    for base in range(group_id(item) * tile_rows, n_judges, n_workers * tile_rows):
-        n_rows = min(tile_rows, n_judges - base)
-        group_barrier(item)
-        for index in group_share(item, 0, n_rows):
-            distance = max(distances[judges[base + index]], np.float32(2.0**-60))
-            tile.positions[index], tile.limits[index] = judges[base + index], np.inf
-            squares[index] = distance * distance
-            rates[index] = masses.row_weight(base + index) / total / squares[index]
-        for first in range(0, candidates.size, TILE_COLUMNS):
-            count = min(TILE_COLUMNS, candidates.size - first)
-            group_barrier(item)
-            rows.score_tile(item, team, n_rows, candidates, first, count, tile)
-            group_barrier(item)
-            for column in group_share(item, 0, count):
-                partial[column] = 0
-            for index in range(n_rows):
-                scores = advance(tile.scores, index * SCORE_STRIDE)
-                bias, squared, rate = (
-                    rows.panel.bias[tile.positions[index]],
-                    squares[index],
-                    rates[index],
-                )
-                for column in group_share(item, 0, count):
-                    bound = max((scores[column] + bias) * rows.unit, np.float32(0))
-                    partial[column] += max(squared - bound, np.float32(0)) * rate
-            for column in group_share(item, 0, count):
-                atomic_add(
-                    sums, first + column, np.int64(partial[column] * np.float32(_GAIN_UNITS))
-                )

@@ -23,6 +23,7 @@ from ..backend import (
     device_function,
     team_lane,
     team_share,
+    team_squared_distance,
     team_sum,
 )
 from ..backend.ranking import Ranking, rank_scores, rank_tile
@@ -66,11 +67,7 @@ class DenseRows(NamedTuple):
         """The squared distance, by differences."""
         left = advance(self.values, row * self.n_features)
         right = advance(centers.values, center * self.n_features)
-        total = as_element(left, 0)
-        for feature in team_share(team, 0, self.n_features):
-            difference = left[feature] - right[feature]
-            total += difference * difference
-        return team_sum(team, total)
+        return team_squared_distance(team, left, right, self.n_features)
 
     @device_function
     def stage_center(self, team: Team, centers: Centers, center: Scalar) -> None:

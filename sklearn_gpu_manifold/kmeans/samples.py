@@ -169,7 +169,7 @@ def unit_rows(device: Device, values: Array | Csr) -> tuple[Array | Csr, NDArray
 
 def _team_width(n_terms: int) -> int:
     """Narrow teams keep more rows in flight, and wide ones read a row in fewer steps."""
-    return 2 if n_terms <= 16 else 4 if n_terms <= 64 else 16 if n_terms <= 256 else 32
+    return 2 if n_terms <= 16 else 4 if n_terms <= 64 else 8 if n_terms <= 256 else 32
 
 
 def _round_up(value: int, multiple: int) -> int:

@@ -10,17 +10,9 @@ from numpy.typing import NDArray
 from ...backend import Array, select_device
 from ..potentials import Potentials, find_targets
 from ..problem import bytes_for_rows
+from ..rounds import Pool, bring_nearer, pool_potentials, whole_pool
 from ..samples import Samples, Weights, copy_rows
-from ..seeding import (
-    Pool,
-    bring_nearer,
-    draw_different,
-    plus_plus_rows,
-    pool_potentials,
-    pooled_rows,
-    uses_pools,
-    whole_pool,
-)
+from ..seeding import draw_different, plus_plus_rows, pooled_rows, uses_pools
 from .rows import ChunkedRows, Outline
 from .storage import Chunk, collect
 

@@ -1,6 +1,16 @@
 """One kernel source, three compilers. The layers above are written against these names."""
 
-from .declarations import Array, Item, Local, Scalar, Static, Team, device_function, kernel
+from .declarations import (
+    Array,
+    Item,
+    Local,
+    Scalar,
+    Static,
+    Team,
+    device_function,
+    kernel,
+    resident_lanes,
+)
 from .device import Device, DeviceUnavailableError
 from .exchange import Origin, like, origin_of, to_host
 from .functions import group_sum, random_below, random_bits, random_unit, scramble
@@ -32,6 +42,7 @@ from .vocabulary import (
     team_max,
     team_min,
     team_share,
+    team_squared_distance,
     team_sum,
     trailing_zeros,
 )
@@ -77,6 +88,7 @@ __all__ = [
     "random_below",
     "random_bits",
     "random_unit",
+    "resident_lanes",
     "scramble",
     "select_device",
     "team_barrier",
@@ -84,6 +96,7 @@ __all__ = [
     "team_max",
     "team_min",
     "team_share",
+    "team_squared_distance",
     "team_sum",
     "thread_count",
     "to_host",

@@ -25,12 +25,26 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 KERNELS: set[Callable[..., Any]] = set()
 DEVICE_FUNCTIONS: set[Callable[..., Any]] = set()
 INTRINSICS: set[Callable[..., Any]] = set()
+RESIDENT_LANES: dict[Callable[..., Any], int] = {}
 
 
 def kernel(function: Function) -> Function:
     """Declare a function that a device can launch."""
     KERNELS.add(function)
     return device_function(function)
+
+
+def resident_lanes(count: int) -> Callable[[Function], Function]:
+    """Ask that `count` lanes of a kernel fit on one compute unit of a GPU, at fewer registers each.
+
+    For kernels that mostly wait on memory. A compiler may ignore it.
+    """
+
+    def declare(function: Function) -> Function:
+        RESIDENT_LANES[function] = count
+        return function
+
+    return declare
 
 
 def device_function(function: Function) -> Function:

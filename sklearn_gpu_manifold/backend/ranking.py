@@ -22,7 +22,7 @@ class Ranking(NamedTuple):
     """
 
     skipped: Array  # in: for each position of the row panel, a column that does not take part
-    cutoffs: Array  # in: where the least result is above this, `second` may just repeat it
+    cutoffs: Array  # in: above this, `second` may just repeat `least`, and `columns` be any
     least: Array  # out: infinity if no column takes part
     second: Array  # out
     columns: Array  # out: the column of `least`, counted within the tile

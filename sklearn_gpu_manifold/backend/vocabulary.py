@@ -75,6 +75,16 @@ def team_barrier(team: Team) -> None:
     """Wait for every lane of the team, and see what they wrote."""
 
 
+@device_function
+def team_squared_distance(team: Team, left: Array, right: Array, size: int) -> Scalar:
+    """The sum of the squared differences of two vectors, in every lane. All lanes must call."""
+    total = as_element(left, 0)
+    for index in team_share(team, 0, size):
+        difference = left[index] - right[index]
+        total += difference * difference
+    return team_sum(team, total)
+
+
 ALONE = 1
 """The team of one lane, for calling a team's helper from a single work-item."""
 

@@ -7,22 +7,28 @@ block, the same way on both sides, which a dot product does not notice.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import cuda, types
+from numba.core import cgutils
 
 from .. import tile
 from ..declarations import Array, Item, Scalar, device_function, intrinsic
 from ..intrinsics import INT32, Lowering
 from ..tile import SCORE_STRIDE, Panel, TileMemory
 from ..vocabulary import advance, group_barrier, local_id, local_range, private_array
+from .compile_vocabulary import emit_load_four, load_four
 from .limits import WARP
 
 _BLOCK_WORDS = 128
-_WORDS = types.UniTuple(types.uint32, 4)
+_MMA = (
+    "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+    "{$0,$1,$2,$3}, {$4,$5,$6,$7}, {$8,$9}, {$10,$11,$12,$13};"
+)
 
 
 def _assemble(builder: Any, text: str, constraints: str, returns: Any, values: list[Any]) -> Any:
@@ -46,43 +52,45 @@ def _store_half(_: Any, words: Any, index: Any, value: Any) -> Lowering:
 
 
 @intrinsic
-def _load_words(_: Any, words: Any, index: Any) -> Lowering:
-    """Four aligned words, in one load."""
+def _load_blocks(_: Any, words: Any, stride: Any, count: Any) -> Lowering:
+    """Four words of each of 8 blocks. Those past `count` columns repeat the last one."""
+    result = types.UniTuple(types.UniTuple(words.dtype, 4), 8)
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        vector = ir.VectorType(INT32, 4).as_pointer()
-        loaded = builder.load(
-            builder.bitcast(builder.gep(values[0], [values[1]]), vector), align=16
-        )
-        parts = [builder.extract_element(loaded, INT32(part)) for part in range(4)]
-        return context.make_tuple(builder, _WORDS, parts)
+        stride, count = (builder.trunc(value, INT32) for value in values[1:])
+        last, blocks = builder.lshr(builder.sub(count, INT32(1)), INT32(3)), []
+        for block in map(INT32, range(8)):
+            number = builder.select(builder.icmp_unsigned("<", block, last), block, last)
+            offset = builder.zext(builder.mul(number, stride), ir.IntType(64))
+            blocks.append(emit_load_four(builder, values[0], offset))
+        return cgutils.pack_array(builder, blocks)
 
-    return _WORDS(words, types.int64), generate
+    return result(words, types.int64, types.int64), generate
 
 
 @intrinsic
 def _multiply_add(_: Any, upper: Any, lower: Any, columns: Any, sums: Any) -> Lowering:
-    """Add (two blocks of 8 rows) x (a block of 8 columns), over 32 features, to four sums."""
+    """Add (two blocks of 8 rows) x (8 blocks of 8 columns), over 32 features, to 32 sums.
+
+    Products that share their rows follow each other, which spares moving those between registers.
+    """
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        upper, lower, columns = (
-            [builder.extract_value(v, i) for i in range(4)] for v in values[:3]
-        )
-        slots = [builder.gep(values[3], [INT32(i)]) for i in range(4)]
-        sums = [builder.load(slot) for slot in slots]
-        text = (
-            "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-            "{$0,$1,$2,$3}, {$4,$5,$6,$7}, {$8,$9}, {$10,$11,$12,$13};"
-        )
-        for i in (0, 2):
-            operands = [upper[i], lower[i], upper[i + 1], lower[i + 1], *columns[i : i + 2], *sums]
-            returns = ir.LiteralStructType([ir.FloatType()] * 4)
-            result = _assemble(builder, text, "=f,=f,=f,=f,r,r,r,r,r,r,f,f,f,f", returns, operands)
-            sums = [builder.extract_value(result, i) for i in range(4)]
-        for total, slot in zip(sums, slots, strict=True):
-            builder.store(total, slot)
+        def words(four: Any) -> list[Any]:
+            return [builder.bitcast(word, INT32) for word in cgutils.unpack_tuple(builder, four)]
 
-    return types.void(_WORDS, _WORDS, _WORDS, sums), generate
+        upper, lower = words(values[0]), words(values[1])
+        blocks = list(map(words, cgutils.unpack_tuple(builder, values[2])))
+        returns = ir.LiteralStructType([ir.FloatType()] * 4)
+        for i, block in itertools.product((0, 2), range(8)):
+            slots = [builder.gep(values[3], [INT32(4 * block + part)]) for part in range(4)]
+            operands = [upper[i], lower[i], upper[i + 1], lower[i + 1], *blocks[block][i : i + 2]]
+            operands += map(builder.load, slots)
+            result = _assemble(builder, _MMA, "=f,=f,=f,=f,r,r,r,r,r,r,f,f,f,f", returns, operands)
+            for part, slot in enumerate(slots):
+                builder.store(builder.extract_value(result, part), slot)
+
+    return types.void(upper, lower, columns, sums), generate
 
 
 @device_function
@@ -97,9 +105,16 @@ def _store_value(panel: Panel, position: int, feature: int, value: Scalar, step:
 
 
 @device_function
+def _block_stride(panel: Panel) -> Scalar:
+    """The words of 8 positions. Factors of 32 bits take one multiplication, not three."""
+    return np.int64(np.uint32(4 * panel.depth))
+
+
+@device_function
 def _row_words(rows: Panel, memory: TileMemory, slot: int, n_rows: int, quarter: int) -> Array:
-    position = memory.positions[slot if slot < n_rows else 0]
-    return advance(rows.values, (_first_half(rows.depth, position) >> 1) + 4 * quarter)
+    position = np.int64(np.uint32(memory.positions[slot if slot < n_rows else 0]))
+    within = (position & 7) * 16 + 4 * quarter
+    return advance(rows.values, (position >> 3) * _block_stride(rows) + within)
 
 
 @device_function
@@ -151,16 +166,14 @@ def add_products(
     row_8 = _row_words(rows, memory, slot + 8, n_rows, quarter)
     row_16 = _row_words(rows, memory, slot + 16, n_rows, quarter)
     row_24 = _row_words(rows, memory, slot + 24, n_rows, quarter)
-    block_stride = 4 * rows.depth
-    blocks = advance(columns.values, (first >> 3) * block_stride + 4 * lane)
-    last_block = (count - 1) >> 3  # columns past it are not wanted, so they are not fetched
-    for word in range(warp * _BLOCK_WORDS, block_stride, local_range(item) // WARP * _BLOCK_WORDS):
-        a, b = _load_words(row_0, word), _load_words(row_8, word)
-        c, d = _load_words(row_16, word), _load_words(row_24, word)
-        for block in range(8):
-            values = _load_words(blocks, min(block, last_block) * block_stride + word)
-            _multiply_add(a, b, values, advance(sums, 4 * block))
-            _multiply_add(c, d, values, advance(sums, 32 + 4 * block))
+    stride, step = _block_stride(rows), local_range(item) // WARP * _BLOCK_WORDS
+    blocks = advance(columns.values, np.int64(np.uint32(first >> 3)) * stride + 4 * lane)
+    for word in range(warp * _BLOCK_WORDS, max(stride, 1), step):  # the first warp always enters
+        a, b = load_four(row_0, word), load_four(row_8, word)
+        c, d = load_four(row_16, word), load_four(row_24, word)
+        values = _load_blocks(advance(blocks, word), stride, count)
+        _multiply_add(a, b, values, sums)
+        _multiply_add(c, d, values, advance(sums, 32))
 
 
 @device_function

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import cuda, types
+from numba.core import cgutils
 
 from .. import vocabulary
-from ..declarations import Item, Scalar, Team, device_function, intrinsic
-from ..intrinsics import Lowering
+from ..declarations import Array, Item, Scalar, Team, device_function, intrinsic
+from ..intrinsics import INT32, Lowering
+from ..vocabulary import as_element
 from .limits import WARP
 
 
@@ -96,6 +98,48 @@ def _team_barrier(team: Team) -> None:
     cuda.syncwarp(_team_mask(team))
 
 
+@intrinsic
+def _address(_: Any, array: Any) -> Lowering:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.ptrtoint(values[0], ir.IntType(64))
+
+    return types.int64(array), generate
+
+
+def emit_load_four(builder: Any, array: Any, index: Any) -> Any:
+    """Emit `load_four`."""
+    vector = ir.VectorType(array.type.pointee, 4).as_pointer()
+    loaded = builder.load(builder.bitcast(builder.gep(array, [index]), vector), align=16)
+    return cgutils.pack_array(
+        builder, [builder.extract_element(loaded, INT32(i)) for i in range(4)]
+    )
+
+
+@intrinsic
+def load_four(_: Any, array: Any, index: Any) -> Lowering:
+    """Four elements from a multiple of 16 bytes, in as few loads as they allow."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return emit_load_four(builder, *values)
+
+    return types.UniTuple(array.dtype, 4)(array, types.int64), generate
+
+
+@device_function
+def _team_squared_distance(team: Team, left: Array, right: Array, size: int) -> Scalar:
+    """The cache serves about one line a cycle, so a lane takes four elements of it where it can."""
+    total = as_element(left, 0)
+    if (_address(left) | _address(right) | 4 * size) & 15 == 0:
+        for index in range(4 * _lane(team), size, 4 * team):
+            lefts, rights = load_four(left, index), load_four(right, index)
+            for part in range(4):
+                total += (lefts[part] - rights[part]) * (lefts[part] - rights[part])
+    else:
+        for index in _team_share(team, 0, size):
+            total += (left[index] - right[index]) * (left[index] - right[index])
+    return _team_sum(team, total)
+
+
 def _instruction(text: str, arity: int) -> Callable[..., Any]:
     """The code generator of a float32 instruction of the special-function unit."""
 
@@ -138,6 +182,7 @@ CUDA_VOCABULARY: dict[Callable[..., Any], Callable[..., Any]] = {
     vocabulary.team_min: _team_min,
     vocabulary.team_max: _team_max,
     vocabulary.team_barrier: _team_barrier,
+    vocabulary.team_squared_distance: _team_squared_distance,
     vocabulary.fast_divide: _divide,
     vocabulary.fast_log2: _log2,
     vocabulary.fast_exp2: _exp2,

@@ -16,13 +16,14 @@ from numba import cuda, types
 from numba.cuda import dispatcher, extending
 from numba.cuda.core.compiler_lock import global_compiler_lock
 
-from ..binding import Dialect
+from ..binding import AnyFunction, Dialect
 from ..intrinsics import COMMON_VOCABULARY, allocator, in_local_memory, parameter_type
 from ..signature import Signature
+from .compile_range import counted_range
 from .compile_ranking import RANKING_VOCABULARY
 from .compile_tile import TENSOR_CORE_VOCABULARY
 from .compile_vocabulary import CUDA_VOCABULARY, block_id, block_size, thread_id
-from .limits import Target, threads_per_block
+from .limits import Target, launch_bounds
 
 _ENTRIES = {
     "items": """
@@ -48,9 +49,19 @@ def _in_shared_memory(builder: Any, kind: Any) -> Any:
     return builder.addrspacecast(in_local_memory(builder, kind), kind.as_pointer())
 
 
+class _CudaDialect(Dialect):
+    def _clone(self, function: AnyFunction) -> AnyFunction:
+        """Also replace `range`, under a new name: numba refuses another value for that one."""
+        clone = super()._clone(function)
+        names = ("counted_range" if name == "range" else name for name in clone.__code__.co_names)
+        clone.__code__ = clone.__code__.replace(co_names=tuple(names))
+        clone.__globals__["counted_range"] = self.bind(counted_range)
+        return clone
+
+
 @functools.cache
 def _dialect(tensor_cores: bool) -> Dialect:
-    return Dialect(
+    return _CudaDialect(
         jit=cuda.jit(device=True, forceinline=True),
         intrinsic=extending.intrinsic,
         overload_method=lambda name: extending.overload_method(
@@ -76,7 +87,7 @@ def compile_ptx(signature: Signature, target: Target) -> str:
             entry,
             types.void(types.int64, *parameters),
             cc=target.compute_capability,
-            launch_bounds=threads_per_block(signature),
+            launch_bounds=launch_bounds(signature, target),
         )
     (mangled,) = re.findall(r"\.entry (\w+)", ptx)
     return str(ptx).replace(mangled, signature.kernel.__name__)

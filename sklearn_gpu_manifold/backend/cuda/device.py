@@ -21,7 +21,14 @@ from ..fourier import Convolution
 from ..signature import Signature
 from ..threads import thread_count
 from ..tile import PORTABLE_TILE
-from .limits import FIRST_TENSOR_CORE_CAPABILITY, TENSOR_CORE_TILE, WARP, Target, threads_per_block
+from .limits import (
+    FIRST_TENSOR_CORE_CAPABILITY,
+    TENSOR_CORE_TILE,
+    WARP,
+    Target,
+    launch_bounds,
+    threads_per_block,
+)
 from .transfers import STAGED_BYTES, staged_download, staged_upload
 
 _GROUPS_PER_MULTIPROCESSOR = 16
@@ -134,6 +141,7 @@ class CudaDevice(Device):
             return compile_cubin(signature, self._target)
 
         target = f"{toolchain('cuda', 'numba-cuda', 'cuda-bindings')} {self._target}"
+        target += str(launch_bounds(signature, self._target))
         module = cupy.cuda.Module()
         module.load(cached_binary(signature, target, build))
         scalars = [

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..backend import Array, Device
-from ..graph import connected_components
+from ..graph import Components, connected_components
 from ..graph.spectral import needs_guess, smoothest_eigenvectors
 from ..matrices import Csr, DeviceMatrix
 from .principal import principal_coordinates
 
 # No component starts smaller than this share of the room that its rows would get in an even layout.
 _LEAST_ROOM = 0.05
+# With eigenvalues under this, clusters are so loosely tied that an eigenmap presses them flat.
+_LOOSE = 0.02
+# The weight of the principal coordinates in such an eigenmap. More keeps more of the global order,
+# and folds more of a curled sheet.
+_GUIDE_WEIGHT = 0.5
+_MOST_ALIGNED_ROWS = 2**14
 
 
 def pca_start(device: Device, data: DeviceMatrix, n_components: int, seed: int) -> Array:
@@ -37,10 +45,9 @@ def spectral_start(
     """
     graph = graph._replace(data=graph.data.astype(np.float32, copy=False))
     components = connected_components(device, graph)
-    is_guessed = data is not None and needs_guess(graph)
     if components.n_components == 1:
-        guess = pca_start(device, data, n_components, seed) if data and is_guessed else None
-        return smoothest_eigenvectors(device, graph, components, n_components, seed, guess)
+        find_guide = data and functools.cache(lambda: pca_start(device, data, n_components, seed))
+        return _eigenmaps(device, graph, components, n_components, seed, find_guide)
     labels = device.download(components.labels)
     if data is None:
         frames = _on_a_spiral(np.bincount(labels), n_components)
@@ -49,11 +56,47 @@ def spectral_start(
         frames = _as_in_guide(labels, device.download(guide))
     of_rows = device.upload(np.column_stack(frames).astype(np.float32))[components.labels]
     centers, radii = of_rows[:, :-1], of_rows[:, -1:]
-    guess = (guide - centers) / radii if is_guessed else None
-    layout = smoothest_eigenvectors(device, graph, components, n_components, seed, guess)
+    find_guide = data and functools.cache(lambda: (guide - centers) / radii)
+    layout = _eigenmaps(device, graph, components, n_components, seed, find_guide)
     layout *= radii
     layout += centers
     return layout
+
+
+def _eigenmaps(
+    device: Device,
+    graph: Csr,
+    components: Components,
+    n_axes: int,
+    seed: int,
+    find_guide: Callable[[], Array] | None,
+) -> Array:
+    """Each component's eigenmap. Like the guide, it is about standardised on each."""
+    guess = find_guide() if find_guide and needs_guess(graph) else None
+    layout, values = smoothest_eigenvectors(device, graph, components, n_axes, seed, guess)
+    if find_guide and n_axes == 2 and (values[:, 1] < _LOOSE).any():
+        return _widened(device, layout, find_guide(), components)
+    return layout
+
+
+def _widened(device: Device, layout: Array, guide: Array, components: Components) -> Array:
+    """A planar eigenmap, plus the guide times its correlations with it on each component.
+
+    An eigenmap presses a loosely tied cluster into a line, which a layout then unfolds to a random
+    side at each place along it. In a plane, such a twist cannot come undone, and tears the cluster.
+    The guide gives the line a width, and fades where it disagrees, as on a curled sheet.
+    """
+    stride = -(-len(layout) // _MOST_ALIGNED_ROWS)
+    labels, *samples = (
+        device.download(by_row[::stride].copy()) for by_row in (components.labels, guide, layout)
+    )
+    count = functools.partial(np.bincount, labels, minlength=components.n_components)
+    sums = [count(weights=left * right) for left in samples[0].T for right in samples[1].T]
+    correlations = np.clip(sums / np.maximum(count(), 1), -1, 1)
+    scales = 1 / (1 + _GUIDE_WEIGHT * (correlations**2).sum(axis=0) / 2)
+    maps = np.vstack([_GUIDE_WEIGHT * correlations * scales, scales]).T.astype(np.float32)
+    of_rows = device.upload(maps)[components.labels]
+    return guide[:, :1] * of_rows[:, :2] + guide[:, 1:] * of_rows[:, 2:4] + layout * of_rows[:, 4:]
 
 
 def _as_in_guide(labels: NDArray[Any], guide: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,8 +13,10 @@ from numpy.typing import NDArray
 from ..backend import (
     Array,
     Device,
+    Scalar,
     Team,
     advance,
+    device_function,
     kernel,
     select_device,
     team_lane,
@@ -22,7 +25,8 @@ from ..backend import (
 )
 from ..matrices import Csr
 from .components import Components
-from .products import product
+from .products import QUAD, row_times_quad
+from .segments import ROW_LANES
 
 # Rows that are summed in float32. The host adds these sums up in float64.
 _CHUNK_ROWS = 512
@@ -46,6 +50,15 @@ class Ritz(NamedTuple):
 
     values: NDArray[np.float64]  # (n_parts, width); zero for a vector that was lost
     residuals: NDArray[np.float64]
+
+
+class _Columns(NamedTuple):
+    """A block by columns, with its rows part by part, each times the root of its degree."""
+
+    vectors: Array
+    images: Array  # of the vectors under the Laplacian
+    constant: Array  # the vector of ones
+    n_rows: int
 
 
 @contextlib.contextmanager
@@ -78,9 +91,13 @@ def rayleigh_ritz(
 ) -> Ritz:
     """Replace `block` by each part's Ritz vectors, smoothest first. `spare` is overwritten."""
     width, n_chunks = block.shape[1], parts.chunk_bounds.size - 1
-    sums = device.empty((n_chunks, width, width, 5), np.float32)
-    arguments = parts.order, parts.chunk_bounds, degrees, block, product(device, graph, block)
-    device.for_each_team(_sum_pair, n_chunks * width**2, *arguments, width, sums, width=32)
+    n_rows = int(parts.sizes.sum())
+    images, constant = device.empty(block.shape, np.float32), device.empty(n_rows, np.float32)
+    columns = _Columns(spare, images, constant, n_rows)
+    arguments = parts.order, graph, degrees, block, width, columns
+    device.for_each_team(_lay_out_row, n_rows, *arguments, width=ROW_LANES)
+    sums, bounds = device.empty((n_chunks, width, width, 5), np.float32), parts.chunk_bounds
+    device.for_each_team(_sum_pair, n_chunks * width**2, bounds, columns, width, sums, width=32)
     totals = np.add.reduceat(device.download(sums), parts.first_chunks, dtype=np.float64)
     with serial_blas():
         maps, ritz = _solve(totals / totals[:, :1, :1, 4:])
@@ -101,7 +118,8 @@ def _solve(moments: NDArray[Any]) -> tuple[NDArray[np.float32], Ritz]:
     mixtures = basis @ vectors
     squares = (mixtures * (roughness @ mixtures)).sum(axis=1) - values**2
     maps = np.zeros((len(moments) + 1, width + 1, width), np.float32)
-    maps[:-1, :width], maps[:-1, width], maps[-1, :width] = mixtures, means, np.eye(width)
+    maps[:-1, :width], maps[:-1, width] = mixtures.swapaxes(1, 2), means
+    maps[-1, :width] = np.eye(width)
     return maps, Ritz(values, np.sqrt(np.maximum(squares, 0)))
 
 
@@ -116,33 +134,56 @@ def _whitening(
     return axes / lengths * scales[:, None, :], is_alive
 
 
+@device_function
+def _lay_out(columns: _Columns, column: int, place: int, value: Scalar, around: Scalar) -> None:
+    """Store an element, given the mean of its neighbours on the same scale."""
+    at = column * columns.n_rows + place
+    columns.vectors[at], columns.images[at] = value, value - around
+
+
 @kernel
-def _sum_pair(
+def _lay_out_row(
     team: Team,
-    task: int,
+    place: int,
     order: Array,
-    bounds: Array,
+    graph: Csr,
     degrees: Array,
     block: Array,
-    neighbor_sums: Array,
     width: int,
-    sums: Array,
+    columns: _Columns,
+) -> None:
+    """A team owns one element of each of `columns`."""
+    row = order[place]
+    own, root = advance(block, row * width), np.float32(math.sqrt(degrees[row]))
+    for first in range(0, width, QUAD):
+        a, b, c, d = row_times_quad(team, graph, row, advance(block, first), width)
+        if team_lane(team) == 0:
+            _lay_out(columns, first, place, root * own[first], a / root)
+            _lay_out(columns, first + 1, place, root * own[first + 1], b / root)
+            _lay_out(columns, first + 2, place, root * own[first + 2], c / root)
+            _lay_out(columns, first + 3, place, root * own[first + 3], d / root)
+    if team_lane(team) == 0:
+        columns.constant[place] = root
+
+
+@kernel
+def _sum_pair(
+    team: Team, task: int, bounds: Array, columns: _Columns, width: int, sums: Array
 ) -> None:
     """A team owns a chunk and two columns x and y of the block.
 
     With L the Laplacian, it writes the degree-weighted sums of xy, x Ly, Lx Ly, x and 1.
     """
-    chunk, first, second = task // (width * width), task // width % width, task % width
+    chunk = task // (width * width)
+    first, second = task // width % width * columns.n_rows, task % width * columns.n_rows
     mass = stiffness = roughness = total = volume = np.float32(0)
     for place in team_share(team, bounds[chunk], bounds[chunk + 1]):
-        degree, at = degrees[order[place]], order[place] * width
-        x, y = block[at + first], block[at + second]
-        rough_y = degree * y - neighbor_sums[at + second]
-        mass += degree * x * y
-        stiffness += x * rough_y
-        roughness += (x - neighbor_sums[at + first] / degree) * rough_y
-        total += degree * x
-        volume += degree
+        x, one = columns.vectors[first + place], columns.constant[place]
+        mass += x * columns.vectors[second + place]
+        stiffness += x * columns.images[second + place]
+        roughness += columns.images[first + place] * columns.images[second + place]
+        total += x * one
+        volume += one * one
     mass, stiffness = team_sum(team, mass), team_sum(team, stiffness)
     roughness, total = team_sum(team, roughness), team_sum(team, total)
     volume = team_sum(team, volume)
@@ -155,11 +196,11 @@ def _sum_pair(
 def _mix_row(
     row: int, part_of_row: Array, maps: Array, width: int, block: Array, mixed: Array
 ) -> None:
-    """An item owns a row. Its part's map is a square matrix, and then the means to subtract."""
+    """An item owns a row. Its part's map has a row for each mixture, then the means to subtract."""
     mixture = advance(maps, part_of_row[row] * (width + 1) * width)
     for column in range(width):
         total = np.float32(0)
         for source in range(width):
             centered = block[row * width + source] - mixture[width * width + source]
-            total += centered * mixture[source * width + column]
+            total += centered * mixture[column * width + source]
         mixed[row * width + column] = total

@@ -52,6 +52,13 @@ class _Filter(NamedTuple):
     steps_done: Array  # per row
 
 
+class Eigenvectors(NamedTuple):
+    """The smoothest vectors on each component."""
+
+    vectors: Array  # (n, n_vectors) float32
+    values: NDArray[np.float64]  # (n_solved, n_vectors): each is at least the true eigenvalue
+
+
 def step_budget(graph: Csr) -> int:
     """How many products with the graph the solver may take."""
     return int(np.clip(_EDGE_VISITS / max(graph.indices.size, 1), _FEWEST_STEPS, _MOST_STEPS))
@@ -69,8 +76,8 @@ def smoothest_eigenvectors(
     n_vectors: int,
     seed: int,
     guess: Array | None = None,
-) -> Array:
-    """(n, n_vectors) float32: on each component, its first non-constant eigenvectors.
+) -> Eigenvectors:
+    """On each component, its first non-constant eigenvectors.
 
     `graph` is symmetric, with positive float32 weights. Weighted by degree, the vectors have mean
     0 and variance 1 on each component. A component with too few vertices gets noise. Where the
@@ -82,7 +89,7 @@ def smoothest_eigenvectors(
     block, spare = device.empty((size, width), np.float32), device.empty((size, width), np.float32)
     device.for_each(_draw_noise, block.size, seed, block)
     if not parts.sizes.size:
-        return block[:, :n_vectors].copy()
+        return Eigenvectors(block[:, :n_vectors].copy(), np.empty((0, n_vectors)))
     if guess is not None:  # noise stays in it, so that the columns are independent
         block[:, :n_vectors] = guess + block[:, :n_vectors] * np.float32(0.01)
     degrees = segment_sum(device, graph.indptr, graph.data)
@@ -106,7 +113,7 @@ def smoothest_eigenvectors(
         cutoffs, orders = _next_filters(ritz, n_vectors, steps_left)
         if not orders.any():
             break
-    return block[:, :n_vectors].copy()
+    return Eigenvectors(block[:, :n_vectors].copy(), ritz.values[:, :n_vectors])
 
 
 def _growth_per_step(cutoffs: NDArray[Any] | float) -> NDArray[Any]:

@@ -106,6 +106,19 @@ def test_eigenmap_unrolls_a_manifold(device):
     assert abs(spearmanr(eigenmap(device, neighbor_graph(X), X)[:, 0], position)[0]) > 0.99
 
 
+def test_a_loosely_tied_cluster_keeps_its_shape(device):
+    """One edge ties each blob to the next, so the eigenvectors say nothing of a blob's shape."""
+    X, y = make_blobs(900, centers=[[0, 0], [12, 0], [12, 12]], shuffle=False, random_state=0)
+    graph = neighbor_graph(X).tolil()
+    graph[[0, 300, 301, 600], [300, 0, 600, 301]] = 1
+
+    def likeness(layout):
+        return min(np.corrcoef(pdist(X[y == k]), pdist(layout[y == k]))[0, 1] for k in range(3))
+
+    assert likeness(eigenmap(device, graph.tocsr())) < 0.5
+    assert likeness(eigenmap(device, graph.tocsr(), X)) > 0.8
+
+
 def test_a_short_budget_falls_back_on_the_principal_axes(device, monkeypatch):
     monkeypatch.setattr(spectral, "_EDGE_VISITS", 1)
     X = rng.random((20_000, 2)) * [3, 2]

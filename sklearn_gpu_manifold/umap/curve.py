@@ -10,8 +10,11 @@ from scipy.optimize import least_squares
 
 from ..backend import Scalar, bits_float, device_function, float_bits
 
-_ONE = np.float32(127 << 23)  # the bits of 1.0, as a number
-_LEAST, _GREATEST = np.float32(67 << 23), np.float32(187 << 23)  # those of 2**-60 and 2**60
+_OCTAVE = 2**23  # what doubling a float32 adds to its bits
+ONE_BITS = np.float32(127 * _OCTAVE)  # those of 1.0, as a number
+_LEAST, _GREATEST = np.float32(67 * _OCTAVE), np.float32(187 * _OCTAVE)  # of 2**-60 and 2**60
+# The parabolas that best bend a chord into the logarithm and the power, within an octave.
+_LOG_BEND, _POWER_BEND = np.float32(0.3466 / _OCTAVE), np.float32(0.3398 / _OCTAVE)
 
 
 class Curve(NamedTuple):
@@ -27,13 +30,28 @@ class Curve(NamedTuple):
 
     @device_function
     def odds_against(self, squared_distance: Scalar) -> Scalar:
-        """a d^2b, within 7% for b up to 1 and 13% up to 2, continuous and rising.
+        """a d^2b, continuous and rising, within 0.3% plus b times 0.6%.
 
-        A float's bits are its logarithm, drawn straight between powers of two. Using them halves
-        the time of an epoch on a CPU, and the error is far below that of the sampling.
+        A float's bits are its logarithm, drawn straight between powers of two. Bending them takes
+        half the work of `fast_log2` and `fast_exp2`, and this is most of an epoch on a CPU.
         """
-        bits = self.b * (np.float32(float_bits(squared_distance)) - _ONE) + _ONE
-        return self.a * bits_float(np.int32(min(max(bits, _LEAST), _GREATEST)))
+        bits = float_bits(squared_distance)
+        log = (np.float32(bits) - ONE_BITS) + _LOG_BEND * _bulge(bits)
+        power = power_bits(self.b * log)
+        return self.a * bits_float(np.int32(power - _POWER_BEND * _bulge(np.int32(power))))
+
+
+@device_function
+def power_bits(log: Scalar) -> Scalar:
+    """About the bits of 2 to the power `log / _OCTAVE`, as a number, and far from overflow."""
+    return min(max(log + ONE_BITS, _LEAST), _GREATEST)
+
+
+@device_function
+def _bulge(bits: Scalar) -> Scalar:
+    """A parabola over a float32's mantissa, which is zero at both ends."""
+    mantissa = np.float32(np.int32(bits & _OCTAVE - 1))
+    return mantissa * (np.float32(_OCTAVE) - mantissa)
 
 
 @functools.lru_cache(maxsize=64)

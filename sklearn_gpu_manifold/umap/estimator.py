@@ -34,10 +34,10 @@ from .parameters import (
     epoch_stops,
     given_neighbors,
 )
+from .settling import SETTLING_EPOCHS
 from .start import checked_start, starting_layout
 from .supervision import Target, checked_target, supervise
 
-_SETTLING_EPOCHS = 48  # for new rows. Four times as many keep only 1% more neighbours.
 _OPTIONAL_ATTRIBUTES = "embedding_", "embedding_list_", "rad_orig_", "rad_emb_"
 
 _logger = logging.getLogger(__name__)
@@ -441,7 +441,7 @@ output_metric_kwds, tqdm_kwds
             places = upload_places(device, self._distinct(embedding.copy()))
             held.update(places=places, bits=bits.copy())
         fitted = held["places"]
-        optimizer = self._optimizer(_SETTLING_EPOCHS, self._transform_key, is_refining=True)
+        optimizer = self._optimizer(SETTLING_EPOCHS, self._transform_key, is_refining=True)
         return place_rows(device, *self._new_neighborhoods(device, data), fitted, optimizer)
 
     def _bytes_to_place(self) -> int:

@@ -14,7 +14,8 @@ from ..graph import from_neighbors
 from ..matrices import HostMatrix, download_csr, upload_matrix
 from ..neighbors import Neighbors, NeighborSearch
 from .fuzzy import memberships
-from .layout import Optimizer, padded, settle_new_points
+from .layout import Optimizer, padded
+from .settling import settle_new_points
 
 _OUT_OF_THE_WAY = 1e6  # where a point with no place sits, so that it pushes nothing
 

@@ -299,7 +299,7 @@ def test_verbose_logs_the_stages(few, caplog):
         UMAP(n_epochs=1, device="cpu").fit(few[0])
         assert not caplog.records
         UMAP(n_epochs=1, device="cpu", verbose=True).fit(few[0])
-    assert "Optimising the layout on cpu" in caplog.text
+    assert "Optimising the layout" in caplog.text
 
 
 LISTS = (np.arange(300)[:, None] + np.arange(15)) % 300

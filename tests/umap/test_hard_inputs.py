@@ -9,6 +9,7 @@ from sklearn.manifold import trustworthiness
 from sklearn.neighbors import NearestNeighbors
 
 from sklearn_gpu_manifold import UMAP
+from sklearn_gpu_manifold.umap import embed_graph
 
 
 def nearest(Y):
@@ -23,24 +24,17 @@ def test_no_point_of_noiseless_moons_flies_off(make):
     assert nearest(Y)[0].max() < 1
 
 
-def radii_around_a_hub(model):
+@pytest.mark.parametrize(("n_components", "n_seeds"), [(2, 16), (5, 1)])
+def test_a_hub_ends_in_the_middle_of_its_neighbours(make, device_name, n_components, n_seeds):
     X = np.random.default_rng(0).normal(size=(3000, 100)).astype(np.float32)
     X[0] = 0
-    Y = model.fit_transform(X)
-    assert model.graph_[0].nnz == 2999
-    return np.linalg.norm(Y - Y.mean(axis=0), axis=1)
-
-
-def test_no_point_flies_off_beside_a_hub(make):
-    radii = radii_around_a_hub(make())
-    assert radii.max() < 4 * np.median(radii)
-
-
-@pytest.mark.xfail(strict=True, reason="a known fault: for about a third of seeds it does not")
-def test_a_hub_ends_in_the_middle_of_its_neighbours():
-    for seed in range(16):
-        radii = radii_around_a_hub(UMAP(n_epochs=100, random_state=seed, device="cpu"))
-        assert radii[0] < np.median(radii)
+    graph = make(transform_mode="graph").fit_transform(X)
+    assert graph[0].nnz == 2999
+    for seed in range(n_seeds):
+        Y = embed_graph(graph, n_components, n_epochs=100, random_state=seed, device=device_name)
+        radii = np.linalg.norm(Y - Y.mean(axis=0), axis=1)
+        assert radii[0] < np.median(radii) / 2
+        assert radii.max() < 4 * np.median(radii)
 
 
 def test_a_swiss_roll_keeps_its_edges_short(make):

@@ -12,10 +12,10 @@ from sklearn_gpu_manifold.matrices import upload_csr
 from sklearn_gpu_manifold.neighbors import Neighbors
 from sklearn_gpu_manifold.umap.curve import Curve, fit_curve
 from sklearn_gpu_manifold.umap.density import DensityForce, DensitySettings
-from sklearn_gpu_manifold.umap.epoch import BLOCK, PUSHES
+from sklearn_gpu_manifold.umap.epoch import BLOCK
 from sklearn_gpu_manifold.umap.fuzzy import memberships
 from sklearn_gpu_manifold.umap.layout import Optimizer, optimize_layout, padded
-from sklearn_gpu_manifold.umap.schedule import PULLS, draw_schedule
+from sklearn_gpu_manifold.umap.schedule import PULLS, draw_schedule, turn_at
 
 
 def lists_of(X, k=15):
@@ -101,67 +101,95 @@ def odds_of(index, curve, squares, odds):
     odds[index] = curve.odds_against(squares[index])
 
 
-@pytest.mark.parametrize(("b", "error"), [(0.3, 0.07), (0.895, 0.07), (1.0, 1e-5), (2.0, 0.13)])
-def test_fast_power_keeps_its_bound(device, b, error):
+@pytest.mark.parametrize("b", [0.3, 0.895, 1.0, 2.0])
+def test_fast_power_keeps_its_bound(device, b):
     squares = np.geomspace(1e-8, 1e8, 20001).astype(np.float32)
     odds = device.empty(len(squares), np.float32)
     device.for_each(odds_of, len(squares), Curve(1.5, b), device.upload(squares), odds)
-    assert_allclose(device.download(odds), 1.5 * squares.astype(float) ** b, rtol=error)
+    assert_allclose(device.download(odds), 1.5 * squares.astype(float) ** b, rtol=0.003 + 0.006 * b)
     assert (np.diff(device.download(odds)) >= 0).all()
 
 
-def turns_of(device, graph, n_points, n_epochs, seed):
+@kernel
+def pulling_ends(index, schedule, n_points, first_tick, ends):
+    turn = turn_at(schedule, first_tick + index // (n_points * PULLS))
+    ends[index] = turn.pulling_end(turn.first_slot(index // PULLS % n_points), index % PULLS)
+
+
+def pulls_of(device, graph, n_epochs, first_tick=0):
+    """The far ends of the edges that pull, by epoch, point and pull, and the frozen points."""
+    n_points = graph.shape[0]
     frozen = device.zeros(n_points, np.float32)
-    edges = upload_csr(device, graph)
-    schedule = draw_schedule(device, edges, n_points, n_epochs, seed, True, frozen)
-    return device.download(schedule.partners), device.download(frozen)
+    schedule = draw_schedule(device, upload_csr(device, graph), frozen)
+    ends = device.empty((n_epochs, n_points, PULLS), np.int32)
+    device.for_each(pulling_ends, ends.size, schedule, n_points, first_tick, ends)
+    return device.download(ends), np.flatnonzero(device.download(frozen))
 
 
-def test_edges_get_turns_in_proportion_to_their_weight(device):
-    weights = np.random.default_rng(0).random((500, 20), np.float32) ** 4
-    weights[:, -1] = weights[7] = 0
-    graph = sparse.csr_matrix((weights.ravel(), np.tile(range(20), 500), np.arange(501) * 20))
-    partners, frozen = turns_of(device, graph, 500, 200, seed=1)
-    assert_array_equal(np.flatnonzero(frozen), [7])
-    counts = np.delete((partners[..., None] == np.arange(20)).sum(axis=(0, 2)), 7, axis=0)
-    weights = np.delete(weights, 7, axis=0)
-    errors = counts - len(partners) * PULLS * weights / weights.sum(axis=1, keepdims=True)
-    assert abs(errors).max() < 1.001
-    assert abs(errors.mean(axis=0)).max() < 0.08
-    assert not counts[:, -1].any()
+def test_every_edge_pulls_in_proportion_to_its_weight_at_any_degree(device):
+    rng = np.random.default_rng(0)
+    degrees = [0, 1, 2, 7, 8, 9, 3, 24, 25, 33, 600, 32, 40, *[20] * 27]
+    rows = [rng.random(degree, np.float32) ** 4 for degree in degrees]
+    rows[6][:] = rows[7][::2] = 0
+    rows[11][:] = rows[12][:] = 0.1  # rounding decides whether these are heavy
+    entries = np.hstack(rows), np.hstack([np.arange(n) for n in degrees]), np.cumsum([0, *degrees])
+    ends, frozen = pulls_of(device, sparse.csr_matrix(entries), 8000)
+    assert_array_equal(frozen, [0, 6])
+    for point in np.setdiff1d(range(40), frozen):
+        weights, counts = rows[point], np.bincount(ends[:, point].ravel(), minlength=degrees[point])
+        per_slot = ends[:, point].size / max(len(weights), 32)
+        wanted = ends[:, point].size * weights / weights.sum()
+        assert_allclose(counts, wanted, rtol=0.04, atol=5 + per_slot / 255)
+        assert not counts[weights == 0].any()
+
+
+PUSHES = 32  # in a small graph
 
 
 @kernel
-def first_samples(index, seed, n_rows, samples):
-    key = random_bits(random_bits(seed, 0), index // PUSHES)
+def samples_of(index, seed, epoch, n_rows, samples):
+    key = random_bits(random_bits(seed, epoch), index // PUSHES)
     samples[index] = random_below(random_bits(key, index % PUSHES), n_rows)
 
 
-@pytest.mark.parametrize("n_components", [1, 2, 3, 6])
-def test_first_epoch_follows_the_gradient(device, few, n_components):
-    """With a = b = 1 the fast power is exact, and the first step has the length 2."""
+@pytest.mark.parametrize("n_components", [1, 2, 3, 9])
+def test_first_epochs_follow_the_gradient(device, few, n_components):
     graph, n_rows, seed, cpu = graph_of(few[0]), 300, 5, select_device("cpu")
     start = np.random.default_rng(0).normal(0, 2, (n_rows, n_components)).astype(np.float32)
     optimizer = Optimizer(Curve(1.0, 1.0), 100, 1.0, 5.0, seed)
-    moved, _ = optimize_layout(
-        device, upload_csr(device, graph), device.upload(start), optimizer, stops=[1]
+    found = optimize_layout(
+        device, upload_csr(device, graph), device.upload(start), optimizer, stops=[1, 2]
     )
+    places = [start, start, *map(device.download, found)]
+    ends, samples = pulls_of(cpu, graph, 2, seed)[0], np.empty((5, PUSHES), np.int32)
 
-    partners = turns_of(cpu, graph, n_rows, 100, ~seed)[0][0]
-    samples = np.empty((5, PUSHES), np.int32)
-    cpu.for_each(first_samples, samples.size, seed, n_rows, samples)
-    gaps = start[:, None].astype(float) - start[partners]
-    force = 0.8 * (-2 * gaps / (1 + (gaps**2).sum(axis=2, keepdims=True))).mean(axis=1)
-    gaps = start[:, None].astype(float) - start[samples[np.arange(n_rows) // BLOCK]]
-    squares = (gaps**2).sum(axis=2, keepdims=True)
-    force += 0.2 * 5 * (2 * gaps / (0.05 + squares) / (1 + squares)).mean(axis=1)
-    lengths = np.maximum(np.linalg.norm(force, axis=1, keepdims=True), 0.05)
-    assert_allclose(device.download(moved) - start, 2 * force / lengths, atol=2e-3)
+    def odds(gaps):
+        squares = (gaps**2).sum(axis=2, keepdims=True).astype(np.float32) + np.float32(1e-6)
+        found = np.empty_like(squares)
+        cpu.for_each(odds_of, squares.size, optimizer.curve, squares, found)
+        return squares, found
+
+    mean_square = 0
+    for epoch in range(2):
+        before, now, after = places[epoch : epoch + 3]
+        cpu.for_each(samples_of, samples.size, seed, epoch, n_rows, samples)
+        gaps = now[:, None].astype(float) - now[ends[epoch]]
+        squares, powers = odds(gaps)
+        force = 0.8 * (-2 * gaps * powers / squares / (1 + powers)).mean(axis=1)
+        gaps = now[:, None].astype(float) - now[samples[np.arange(n_rows) // BLOCK]]
+        (squares, powers), ramp = odds(gaps), 0.1 + 0.9 * epoch / 35
+        force += ramp * 5 * (2 * gaps / (0.05 + squares) / (1 + powers)).mean(axis=1)
+        mean_square = 0.95 * mean_square + 0.05 * (force**2).sum(axis=1, keepdims=True)
+        mean_square = np.maximum(mean_square, 0.05**3)
+        rate = (1 - epoch / 100) ** 2 * np.sqrt(1 - 0.95 ** (epoch + 1))
+        wanted = 0.8 * (now - before) + rate * force / np.sqrt(mean_square)
+        assert_allclose(after - now, wanted, atol=2e-3)
 
 
-def test_devices_agree_over_the_first_epochs(device, few):
+@pytest.mark.parametrize("n_components", [2, 5])
+def test_devices_agree_over_the_first_epochs(device, few, n_components):
     graph = graph_of(few[0])
-    start = np.random.default_rng(0).normal(0, 3, (300, 2)).astype(np.float32)
+    start = np.random.default_rng(0).normal(0, 3, (300, n_components)).astype(np.float32)
     optimizer = Optimizer(fit_curve(1, 0.1), 7, 0.1, 5.0, 3)
     here, there = (
         on.download(optimize_layout(on, upload_csr(on, graph), on.upload(start), optimizer)[0])

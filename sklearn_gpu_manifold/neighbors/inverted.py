@@ -151,13 +151,18 @@ def _offer_copies(
 
 
 @device_function
-def _add_products(team: Team, queries: SparseRows, row: int, lists: Csr, products: Array) -> None:
+def _add_products(team: Team, queries: SparseRows, row: int, lists: Csr, products: Array) -> int:
+    """Return the number of products."""
+    n_products = 0
     for entry in range(queries.matrix.indptr[row], queries.matrix.indptr[row + 1]):
         feature = queries.matrix.indices[entry]
         value = queries.matrix.data[entry] - queries.background[row]
-        for place in team_share(team, lists.indptr[feature], lists.indptr[feature + 1]):
+        start, stop = lists.indptr[feature], lists.indptr[feature + 1]
+        for place in team_share(team, start, stop):
             products[lists.indices[place]] += value * lists.data[place]
+        n_products += stop - start
         team_barrier(team)
+    return n_products
 
 
 @device_function
@@ -182,18 +187,24 @@ def _offer_met(
     fitted: SparseQueries,
     lists: Csr,
     scratch: Scratch,
+    takes_all: bool,
     farthest: Scalar,
     consumer: Any,
 ) -> None:
-    """Offer each column that shares a feature with the row, once, and clear its product."""
+    """Offer each column that shares a feature with the row, once, and clear its product.
+
+    With `takes_all`, one pass over every column stands in for the second walk of the lists.
+    """
     matrix, zero = queries.rows.matrix, as_element(scratch.products, 0)
     floor = queries.floors[row]
     tilt = np.float32(2 * queries.rows.n_features) * queries.rows.background[row]
-    for entry in range(matrix.indptr[row], matrix.indptr[row + 1]):
-        stop = lists.indptr[matrix.indices[entry] + 1]
-        for base in range(lists.indptr[matrix.indices[entry]], stop, team):
+    first = matrix.indptr[row]
+    for entry in range(first, first + 1 if takes_all else matrix.indptr[row + 1]):
+        start = 0 if takes_all else lists.indptr[matrix.indices[entry]]
+        stop = lists.n_columns if takes_all else lists.indptr[matrix.indices[entry] + 1]
+        for base in range(start, stop, team):
             candidate, distance, place = -1, zero, base + team_lane(team)
-            column, product = lists.indices[min(place, stop - 1)], zero
+            column, product = place if takes_all else lists.indices[min(place, stop - 1)], zero
             if place < stop:
                 product, scratch.products[column] = scratch.products[column], zero
             if place < stop and scratch.stamps[column] != row:
@@ -246,9 +257,11 @@ def _search(
             _offer_copies(queries.rows, row, fitted.rows, lists, own.stamps, farthest, consumer)
         team_barrier(team)
         if team_min(team, np.int32(consumer.limit(row) > 0)):  # the lanes must agree
-            _add_products(team, queries.rows, row, lists, own.products)
-            _offer_met(team, queries, row, fitted, lists, own, farthest, consumer)
-            if team_lane(team) == 0:
+            takes_all = (
+                _add_products(team, queries.rows, row, lists, own.products) > lists.n_columns
+            )
+            _offer_met(team, queries, row, fitted, lists, own, takes_all, farthest, consumer)
+            if team_lane(team) == 0 and not takes_all:
                 _offer_unmet(queries.rows, row, fitted.rows, own.stamps, farthest, consumer)
         team_barrier(team)
         number += scratch.n_groups

@@ -38,6 +38,14 @@ class _Program(NamedTuple):
     owner: Any  # keeps the code mapped
 
 
+def _address(array: NDArray[Any]) -> int:
+    """`array.ctypes.data`, which is slow enough to show in a small fit."""
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    except (TypeError, ValueError):  # read-only, or empty
+        return array.ctypes.data
+
+
 class CpuDevice(Device):
     """The cores that `n_jobs` allows."""
 
@@ -122,7 +130,7 @@ class CpuDevice(Device):
     def _bind(
         self, program: _Program, signature: Signature, count: int, values: list[Any]
     ) -> Callable[[], None]:
-        raw = [value.ctypes.data if isinstance(value, np.ndarray) else value for value in values]
+        raw = [_address(value) if isinstance(value, np.ndarray) else value for value in values]
         return functools.partial(self._work, program, signature, count, raw, values)
 
     def _work(

@@ -21,7 +21,7 @@ from .._sklearn import Interval, StrOptions, check_sample_weight
 from ..backend import Array, Device, like, to_host
 from ..base import DeviceEstimator
 from ..inputs import Source
-from ..matrices import MOST_ROWS, DeviceMatrix
+from ..matrices import MOST_ROWS, DeviceMatrix, check_sparse_structure
 from ..progress import stage
 from .assignment import nearest_centers
 from .chunked import ChunkedProblem, ChunkedRows, Shelf, Streamed, chunk_bytes_within
@@ -234,6 +234,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
 
     def _checked_centers(self, centers: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
         centers = to_host(centers)
+        check_sparse_structure(centers)
         centers = centers.toarray() if sparse.issparse(centers) else centers
         centers = check_array(centers, dtype=dtype, order="C", input_name="init")
         wanted = {"clusters": self.n_clusters, "features of the data": self.n_features_in_}

@@ -30,6 +30,7 @@ from .rows import Centers, DenseRows, Rows, SparseRows
 
 _VALUES_PER_THREAD = 2**17  # fewer do not pay for waking a thread
 _TYPICAL_SAMPLE = 31
+_LEAST_WEIGHT = 2.0**-100  # of the largest. Lighter rows are raised to it, or they would sum to 0.
 
 
 class Weights(NamedTuple):
@@ -115,7 +116,10 @@ def prepare(
         every = whole.weights if whole else weights
         unit = 2.0 ** math.ceil(math.log2(every.max() or 1))
         least = float(every.min(where=every > 0, initial=every.max())) / unit
-        relative = Weights(device.upload((weights / np.float64(unit)).astype(dtype)), 1)
+        shares = weights / np.float64(unit)
+        if every.any() and least < _LEAST_WEIGHT:
+            least, shares = _LEAST_WEIGHT, np.maximum(shares, _LEAST_WEIGHT * (weights > 0))
+        relative = Weights(device.upload(shares.astype(dtype)), 1)
     team = Static(min(device.max_team, _team_width(n_terms)))
     slack = 1 + (n_terms + 16) * 2.0**-23
     n_summed, rest = whole.n_rows if whole else n_rows, (unit, least, team, slack, n_workers)

@@ -1,4 +1,4 @@
-"""Condenses a dendrogram to the tree of clusters. What is linear in the rows runs on the device.
+"""Condenses a dendrogram to the tree of clusters. The edges and rows are read on the device.
 
 The edges with enough rows form a binary *draft*, as if no two weights were equal. Ties leave drafts
 that last for no distance. Dissolving those gives what merging equal edges at once would.

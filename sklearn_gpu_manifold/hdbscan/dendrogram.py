@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backend import Array, Device, atomic_add, device_function, kernel, prefetch
+from ..backend import Array, Device, Scalar, atomic_add, device_function, kernel, prefetch
 from ..graph.components import find_root
 from .forest import lower
 from .linkage import SpanningTree, run_on_host
@@ -127,7 +127,7 @@ def by_contraction(device: Device, tree: SpanningTree) -> Dendrogram:
 
 
 @device_function
-def _set_ends(state: _Contraction, edge: int, one: int, other: int) -> None:
+def _set_ends(state: _Contraction, edge: int, one: Scalar, other: Scalar) -> None:
     state.ends[2 * edge], state.ends[2 * edge + 1] = one, other
     if one != other:
         lower(state.exits, one, np.int32(edge))

@@ -185,10 +185,10 @@ def _spanning_trees(index: Index[Any], members: Members, cores: Array) -> Forest
         search = _FirstEdges(forest, members, cores, index.order, ceilings)
         device.for_each(_begin_round, n_rows, search, asks)
         index.scan(search, device.flatnonzero(asks))
-        for end in (min, max):
+        for by_low_end in (True, False):
             firsts = device.full(n_rows, NO_ROW, np.int32)
             for is_bid in (True, False):
-                device.for_each(_break_tie, n_rows, search, end is min, is_bid, firsts)
+                device.for_each(_break_tie, n_rows, search, by_low_end, is_bid, firsts)
         if not merge_components(device, forest):
             return forest
 
@@ -230,9 +230,9 @@ def _inner_parts(
     weights, owners = download(forest.cheapest)[has_edge].view(index.dtype), labels[sources]
     is_inner = np.bincount(np.append(sources, targets), minlength=len(labels)) > 1
     is_between = is_inner[sources] & is_inner[targets]
-    counts = is_between | (np.bincount(owners, is_between, n_labels) == 0)[owners]
+    is_used = is_between | (np.bincount(owners, is_between, n_labels) == 0)[owners]
     sparseness = np.zeros(n_labels, index.dtype)
-    np.maximum.at(sparseness, owners[counts], weights[counts])
+    np.maximum.at(sparseness, owners[is_used], weights[is_used])
 
     is_pair = ~is_inner[sources] & ~is_inner[targets]
     is_inner[np.where(rows[sources] < rows[targets], sources, targets)[is_pair]] = True

@@ -12,6 +12,7 @@ import dask.array as da
 import numpy as np
 import psutil
 from distributed import Client, wait
+from sklearn.metrics import pairwise_distances_argmin_min
 
 from sklearn_gpu_manifold.distributed import KMeans
 
@@ -38,18 +39,22 @@ def report(name: str, figures: np.ndarray, note: str = "") -> None:
     print(f"{name:32} {seconds:8.3f} s {busy:8.3f} processor s {sent / 1e3:12,.0f} kB  {note}")
 
 
-def measure(client: Client, kind: type, X, start: np.ndarray, **options) -> None:
-    name = kind.__module__.partition(".")[0]
+def measure(client: Client, kind: type, X, rows: np.ndarray, n_clusters: int, **options) -> None:
+    def inertia(model) -> str:  # dask-ml's `inertia_` adds up distances that are not squared
+        distances = pairwise_distances_argmin_min(rows, model.cluster_centers_)[1]
+        return f"inertia {np.square(distances, dtype=np.float64).sum():.7g}"
+
+    name, start = kind.__module__.partition(".")[0], rows[:n_clusters]
     short, long = (
-        kind(len(start), init=start, tol=0, max_iter=n, **options) for n in (1, N_ITER + 1)
+        kind(n_clusters, init=start, tol=0, max_iter=n, **options) for n in (1, N_ITER + 1)
     )
     short.fit(X)  # loads the kernels
     once, more = cost(client, short, X), cost(client, long, X)
-    report(f"{name}, a fit", more, f"{long.n_iter_} iterations, inertia {long.inertia_:.7g}")
+    report(f"{name}, a fit", more, f"{long.n_iter_} iterations, {inertia(long)}")
     report("  each further iteration", (more - once) / (long.n_iter_ - 1))
-    seeded = kind(len(start), max_iter=1, random_state=0, **options)
+    seeded = kind(n_clusters, max_iter=1, random_state=0, **options)
     seeded.fit(X)
-    report("  seeding", cost(client, seeded, X) - once, f"inertia {seeded.inertia_:.7g}")
+    report("  seeding", cost(client, seeded, X) - once, inertia(seeded))
 
 
 def main() -> None:
@@ -68,13 +73,12 @@ def main() -> None:
         pairs = zip(client.scatter(blocks), blocks, strict=True)
         X = da.concatenate([da.from_delayed(f, b.shape, b.dtype) for f, b in pairs]).persist()
         wait(X)
-        start = rows[: arguments.n_clusters]
         print(f"{arguments.input}, {rows.nbytes / 1e3:,.0f} kB")
-        measure(client, KMeans, X, start, device=arguments.device)
+        measure(client, KMeans, X, rows, arguments.n_clusters, device=arguments.device)
         if arguments.peer:
             from dask_ml import cluster
 
-            measure(client, cluster.KMeans, X, start)
+            measure(client, cluster.KMeans, X, rows, arguments.n_clusters)
 
 
 if __name__ == "__main__":

@@ -89,10 +89,13 @@ def test_pages(page, tmp_path):
 
 @pytest.mark.parametrize("name", MODULES_WITH_EXAMPLES)
 def test_docstrings(name, monkeypatch):
-    for public in vars(sklearn_gpu_manifold).values():  # doctest skips classes from elsewhere
+    module = importlib.import_module(name)
+    if ".distributed." in name:
+        pytest.importorskip("distributed")
+    for public in vars(module).values():  # doctest skips classes that name another module
         if isinstance(public, type) and getattr(public.__init__, "__module__", None) == name:
             monkeypatch.setattr(public, "__module__", name)
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
-    results = doctest.testmod(importlib.import_module(name), optionflags=flags)
+    results = doctest.testmod(module, optionflags=flags)
     assert results.attempted
     assert not results.failed

@@ -3,7 +3,7 @@ import pytest
 from sklearn.datasets import make_blobs
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def cluster():
     """Two worker processes of two threads, on loopback."""
     distributed = pytest.importorskip("distributed")

@@ -5,6 +5,7 @@ import os
 import pickle
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pandas as pd
@@ -117,12 +118,13 @@ def test_blocks_stay_on_their_workers_and_nothing_is_left(client, blobs):
     def transfers():
         return client.run(lambda dask_worker: dask_worker.state.transfer_incoming_count_total)
 
-    before = transfers()
+    before, keys = transfers(), client.who_has().keys()
     KMeans(8, random_state=0, max_iter=5).fit(lazy)
     assert transfers() == before
-    for _ in range(500):
-        if not (left := [k for k in client.who_has() if "Keeper" in str(k)]):
+    for _ in range(600):  # Dask frees them soon after
+        if not (left := client.who_has().keys() - keys):
             break
+        time.sleep(0.05)
     assert not left
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import logging
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -23,17 +22,19 @@ from ..progress import stage
 from .compatibility import UmapLearnAttributes
 from .curve import Curve
 from .density import DensityForce, DensitySettings, embedded_log_radii, log_radii
-from .fuzzy import fuzzy_graph, memberships
+from .fuzzy import fuzzy_graph, lone_vertices, memberships, warn_of_lone_vertices
 from .layout import Optimizer, optimize_layout
-from .new_rows import link_rows, place_rows, reconstruct_rows, upload_places
-from .parameters import (
-    CONSTRAINTS,
-    chosen_curve,
-    cutoff_distance,
-    epoch_count,
-    epoch_stops,
-    given_neighbors,
+from .neighborhoods import are_given, given_neighbors, neighbor_count
+from .new_rows import (
+    PlacesCache,
+    checked_embedding,
+    joined_places,
+    joined_rows,
+    link_rows,
+    place_rows,
+    reconstruct_rows,
 )
+from .parameters import CONSTRAINTS, chosen_curve, cutoff_distance, epoch_count, epoch_stops
 from .settling import SETTLING_EPOCHS
 from .start import checked_start, starting_layout
 from .supervision import Target, checked_target, supervise
@@ -87,10 +88,12 @@ class UMAP(UmapLearnAttributes, Embedder):
     target_n_neighbors : int, default=-1
         The size of a neighbourhood among numeric targets. -1 means `n_neighbors`.
     target_metric : str, callable or None, default="categorical"
-        The distance between targets: "categorical" (-1 is unknown), "ordinal", or any `metric`.
-        None ignores `y`, which a pipeline hands to every step.
+        The distance between targets: "categorical" (-1 is unknown), "ordinal", "count", "string",
+        "hierarchical_categorical", or any `metric`. None ignores `y`, which a pipeline hands to
+        every step.
     target_metric_kwds : dict, default=None
-        The target metric's parameters.
+        The target metric's parameters. "hierarchical_categorical" needs "cat_hierarchy": a dict
+        from label to class for each level, the finest first.
     target_weight : float, default=0.5
         From 0 to 1, how much the target counts against the data.
     transform_seed : int, default=42
@@ -98,7 +101,9 @@ class UMAP(UmapLearnAttributes, Embedder):
     transform_mode : {"embedding", "graph"}, default="embedding"
         With "graph" there is no layout, and the transforms return sparse memberships.
     verbose : bool, default=False
-        Log each stage at the level INFO instead of DEBUG.
+        Show a bar for each stage, and the log.
+    tqdm_kwds : dict, default=None
+        Options for those bars.
     unique : bool, default=False
         Fit on one copy of each distinct row. Copies share their coordinates either way.
     densmap : bool, default=False
@@ -122,7 +127,7 @@ class UMAP(UmapLearnAttributes, Embedder):
     device : str, dpctl device or dpctl queue, default="auto"
         Where to run. See :func:`available_devices`.
     low_memory, transform_queue_size, angular_rp_forest, force_approximation_algorithm, \
-output_metric_kwds, tqdm_kwds
+output_metric_kwds
         Accepted for umap-learn's sake, with no effect.
 
     Attributes
@@ -131,6 +136,8 @@ output_metric_kwds, tqdm_kwds
         The float32 places of the training rows.
     graph_ : scipy.sparse.csr_matrix of shape (n_samples, n_samples)
         The symmetric fuzzy graph. With `unique`, it is over the distinct rows.
+    graph_dists_ : scipy.sparse.csr_matrix of shape (n_samples, n_samples)
+        The distances between neighbours. The first reading repeats the fit's search.
     embedding_list_ : list of ndarray
         The embedding after each of `n_epochs`, in rising order, if that is a list.
     rad_orig_, rad_emb_ : ndarray of shape (n_samples,)
@@ -267,13 +274,8 @@ output_metric_kwds, tqdm_kwds
         """For places in the embedding, dense rows like the training rows that lie there."""
         with self._fitted_device() as device:
             self._require_features("inverse_transform")
-            embedding = self._distinct(self._fitted_embedding())
             places = check_array(to_host(X), dtype=np.float32, order="C", input_name="X")
-            if places.shape[1] != embedding.shape[1]:
-                raise ValueError(
-                    f"X has {places.shape[1]} columns, but the embedding has {embedding.shape[1]}."
-                )
-            rows = self._distinct(self._raw_data)
+            embedding, rows = self._searched_places(), self._distinct(self._raw_data)
             return like(X, reconstruct_rows(device, places, embedding, rows, self._n_neighbors))
 
     def update(self, X: ArrayLike) -> Self:
@@ -285,16 +287,10 @@ output_metric_kwds, tqdm_kwds
                 raise ValueError("update needs a model that was fitted without y.")
             start: Any = "spectral"
             if self.transform_mode == "embedding":
-                fitted = self._fitted_embedding()
-                start = np.vstack([fitted, device.download(self._place(device, data))])
-                start = np.where(np.isnan(start), np.nan_to_num(fitted).mean(0), start)
-            old = self._raw_data
-            if sparse.issparse(old) or data.is_sparse:
-                rows = sparse.vstack([sparse.csr_matrix(old[:]), data.host[:]], "csr", old.dtype)
-            else:
-                rows = np.vstack([old, data.host], dtype=old.dtype)
+                places = device.download(self._place(device, data))
+                start = joined_places(self._fitted_embedding(), places)
             grown = copy.copy(self)  # so that a failure leaves this model as it was
-            data = upload_matrix(device, rows)
+            data = upload_matrix(device, joined_rows(self._raw_data, data.host))
             check_finite(data, type(self).__name__)  # the old dtype may have overflowed
             grown._fit(device, data, None, start, is_update=True)
         self.__dict__ = grown.__dict__
@@ -308,7 +304,8 @@ output_metric_kwds, tqdm_kwds
         self, device: Device, data: DeviceMatrix, y: Any, init: Any, is_update: bool = False
     ) -> None:
         self._a, self._b = chosen_curve(self.spread, self.min_dist, self.a, self.b)
-        stops, seed = epoch_stops(self.n_epochs), draw_seed(self.random_state)
+        stops, self._seed = epoch_stops(self.n_epochs), draw_seed(self.random_state)
+        self._has_given_lists = are_given(self.precomputed_knn) and not is_update
         self._transform_key = draw_seed(self.transform_seed)
         self._supervised = y is not None and self.target_metric is not None
         y = checked_target(y, data.shape[0], self.target_metric) if self._supervised else None
@@ -318,15 +315,16 @@ output_metric_kwds, tqdm_kwds
         features = None if self._is_precomputed else data
 
         stage(_logger, "Finding neighbours")
-        neighbors = self._neighborhoods(device, data, seed, is_update)
+        self._n_neighbors = neighbor_count(self.n_neighbors, data.shape[0])
+        neighbors = self._neighborhoods(device, data)
         stage(_logger, "Building the fuzzy graph")
-        graph = self._fuzzy_graph(device, neighbors, y, seed)
+        graph = self._fuzzy_graph(device, neighbors, y)
         if self.transform_mode == "graph":
             return
 
         stage(_logger, "Finding a start")
         init = init if isinstance(init, str) else self._distinct(init)
-        curve = Curve(self._a, self._b)
+        curve, seed = Curve(self._a, self._b), self._seed
         start = starting_layout(device, init, graph, features, self.n_components, curve, seed)
         n_epochs = epoch_count(self.n_epochs, graph.n_rows, self.densmap)
         optimizer = self._optimizer(n_epochs, seed, is_update)
@@ -363,49 +361,33 @@ output_metric_kwds, tqdm_kwds
             self._n_features_out = data.shape[0]
         return data
 
-    def _neighborhoods(
-        self, device: Device, data: DeviceMatrix, seed: int, is_update: bool
-    ) -> Neighbors:
-        n_rows = data.shape[0]
-        self._n_neighbors = min(self.n_neighbors, max(n_rows - 1, 2), n_rows)
-        if 1 < n_rows <= self.n_neighbors:
-            message = f"n_neighbors is larger than the dataset allows; using {self._n_neighbors}."
-            warnings.warn(message, stacklevel=4)
-        lists = None if is_update else self.precomputed_knn
-        if self.unique and lists and lists[0] is not None:
+    def _neighborhoods(self, device: Device, data: DeviceMatrix) -> Neighbors:
+        if not self._has_given_lists:
+            settings = self.metric, self.metric_kwds, self.search, self._seed
+            return NeighborSearch(device, data, *settings).of_fitted(self._n_neighbors)
+        if self.unique:
             raise ValueError("precomputed_knn cannot be used with unique=True.")
-        if given := given_neighbors(lists, n_rows, self._n_neighbors):
-            return Neighbors(device.upload(given[0]), device.upload(given[1].astype(data.dtype)))
-        search = NeighborSearch(device, data, self.metric, self.metric_kwds, self.search, seed)
-        return search.of_fitted(self._n_neighbors)
+        indices, distances = given_neighbors(self.precomputed_knn, data.shape[0], self._n_neighbors)
+        return Neighbors(device.upload(indices), device.upload(distances.astype(data.dtype)))
 
-    def _fuzzy_graph(self, device: Device, neighbors: Neighbors, y: Any, seed: int) -> Csr:
-        cutoff = cutoff_distance(self.disconnection_distance, self.metric)
-        found = memberships(device, neighbors, self.local_connectivity, cutoff)
+    def _fuzzy_graph(self, device: Device, neighbors: Neighbors, y: Any) -> Csr:
+        found = memberships(
+            device, neighbors, self.local_connectivity, self._disconnection_distance
+        )
         self._sigmas, self._rhos = device.download(found.bandwidths), device.download(found.offsets)
         graph = fuzzy_graph(device, neighbors, found.weights, self.set_op_mix_ratio)
         if y is not None:
             k = self._n_neighbors if self.target_n_neighbors == -1 else self.target_n_neighbors
             metric = self.target_metric, self.target_metric_kwds
             target = Target(self._distinct(y), *metric, float(self.target_weight), k)
-            graph = supervise(device, graph, target, seed)
+            graph = supervise(device, graph, target, self._seed)
         self.graph_ = download_csr(device, graph)
-        if n_alone := len(self._disconnected()):
-            warnings.warn(
-                f"{n_alone} of {graph.n_rows} rows have no edge, and are embedded at NaN. Rows are "
-                f"disconnected by disconnection_distance = {cutoff}, or by set_op_mix_ratio = 0.",
-                stacklevel=4,
-            )
+        warn_of_lone_vertices(self.graph_, self._disconnection_distance)
         return graph
-
-    def _disconnected(self) -> NDArray[np.intp]:
-        """The vertices with no edge. The only vertex of a graph does not count."""
-        indptr = self.graph_.indptr
-        return np.flatnonzero((indptr[1:] == indptr[:-1]) & (len(indptr) > 2))
 
     def _by_row(self, values: NDArray[Any], copies: NDArray[Any] | None) -> NDArray[Any]:
         """A result over the graph's vertices, as one over the training rows."""
-        values[self._disconnected()] = np.nan
+        values[lone_vertices(self.graph_)] = np.nan
         values = values if copies is None else values.take(copies, axis=0)
         return values if self._unique_inverse_ is None else values[self._unique_inverse_]
 
@@ -426,21 +408,14 @@ output_metric_kwds, tqdm_kwds
 
     def _new_neighborhoods(self, device: Device, data: DeviceMatrix) -> tuple[Neighbors, Array]:
         neighbors = self._search(device).of_new(data, self._n_neighbors)
-        cutoff = cutoff_distance(self.disconnection_distance, self.metric)
-        connectivity = max(self.local_connectivity - 1, 0)
+        connectivity, cutoff = max(self.local_connectivity - 1, 0), self._disconnection_distance
         return neighbors, memberships(device, neighbors, connectivity, cutoff, False).weights
 
     def _link(self, device: Device, data: DeviceMatrix) -> sparse.csr_matrix:
         return link_rows(device, *self._new_neighborhoods(device, data), self.graph_)
 
     def _place(self, device: Device, data: DeviceMatrix) -> Array:
-        embedding = self._fitted_embedding()
-        held: dict[str, Any] = self._cached("places", dict)
-        bits = embedding.view(np.int32)  # users change it, also in place, to rotate or refine it
-        if not np.array_equal(held.get("bits", ()), bits):
-            places = upload_places(device, self._distinct(embedding.copy()))
-            held.update(places=places, bits=bits.copy())
-        fitted = held["places"]
+        fitted = self._cached("places", PlacesCache).uploaded(device, self._searched_places())
         optimizer = self._optimizer(SETTLING_EPOCHS, self._transform_key, is_refining=True)
         return place_rows(device, *self._new_neighborhoods(device, data), fitted, optimizer)
 
@@ -451,16 +426,17 @@ output_metric_kwds, tqdm_kwds
         return self._distinct(self._fitted_embedding())
 
     def _fitted_embedding(self) -> NDArray[np.float32]:
-        if not hasattr(self, "embedding_"):
-            raise ValueError("There is no embedding: the fit had transform_mode='graph'.")
-        embedding, n_rows = np.ascontiguousarray(self.embedding_, "f"), self._raw_data.shape[0]
-        if embedding.ndim != 2 or len(embedding) != n_rows or embedding.size == 0:
-            raise ValueError(
-                f"embedding_ must have a place for each of the {n_rows} fitted rows, but its shape "
-                f"is {embedding.shape}."
-            )
-        return embedding
+        return checked_embedding(getattr(self, "embedding_", None), self._raw_data.shape[0])
 
     def _require_features(self, purpose: str) -> None:
         if self._is_precomputed:
             raise ValueError(f"{purpose} needs the rows' features, not metric='precomputed'.")
+
+    @property
+    def _disconnection_distance(self) -> float:
+        return cutoff_distance(self.disconnection_distance, self.metric)
+
+    @staticmethod
+    def _migrate(state: dict[str, Any], version: int) -> None:
+        if version < 2 and "device_" in state:
+            state.update(_seed=0, _has_given_lists=False)

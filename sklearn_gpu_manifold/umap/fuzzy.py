@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import math
+import warnings
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
 
 from ..backend import (
     Array,
@@ -74,6 +77,22 @@ def fuzzy_graph(
     """The fuzzy union of the rows' neighbourhoods, blended with their intersection."""
     directed = from_neighbors(device, neighbors.indices, weights)
     return symmetrize(device, directed, FuzzyUnion(set_op_mix_ratio))
+
+
+def lone_vertices(graph: sparse.csr_matrix) -> NDArray[np.intp]:
+    """The vertices with no edge. The only vertex of a graph does not count."""
+    return np.flatnonzero((graph.indptr[1:] == graph.indptr[:-1]) & (graph.shape[0] > 1))
+
+
+def warn_of_lone_vertices(graph: sparse.csr_matrix, disconnection_distance: float) -> None:
+    """Say how many rows of a fit will have no place, and why."""
+    if count := len(lone_vertices(graph)):
+        warnings.warn(
+            f"{count} of {graph.shape[0]} rows have no edge, and are embedded at NaN. Rows are "
+            f"disconnected by disconnection_distance = {disconnection_distance}, or by "
+            "set_op_mix_ratio = 0.",
+            stacklevel=5,
+        )
 
 
 @device_function

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.utils import check_array
+from sklearn.utils import assert_all_finite
 
 from .._sklearn import validate_params
-from ..backend import select_device
+from ..backend import select_device, to_host
 from ..base import DeviceEstimator, draw_seed
 from ..graph import ScaledSum, symmetrize
-from ..matrices import canonical_csr, check_sparse_structure, upload_csr, upload_matrix
+from ..inputs import checked_source
+from ..matrices import upload_csr
 from .layout import Optimizer, optimize_layout
 from .parameters import LAYOUT_CONSTRAINTS, chosen_curve, epoch_count
 from .start import checked_start, starting_layout
@@ -61,7 +62,7 @@ def embed_graph(
         The dimension of the embedding.
     X : {array-like, sparse matrix} of shape (n_samples, n_features), default=None
         The vertices' features. `init="pca"` needs them, and a spectral start uses them to place
-        the graph's components.
+        the graph's components, and to keep its clusters from twisting.
     n_epochs, learning_rate, init, min_dist, spread, repulsion_strength, negative_sample_rate, \
 a, b, random_state, device, n_jobs
         As in :class:`UMAP`.
@@ -81,18 +82,19 @@ a, b, random_state, device, n_jobs
     """
     weights = _checked_weights(graph)
     n_rows = weights.shape[0]
-    init = checked_start(init, n_rows, n_components)
+    init = checked_start(to_host(init), n_rows, n_components)
     curve, seed = chosen_curve(spread, min_dist, a, b), draw_seed(random_state)
     repulsion = float(repulsion_strength * negative_sample_rate)
     optimizer = Optimizer(curve, epoch_count(n_epochs, n_rows), learning_rate, repulsion, seed)
-    if X is not None:
-        X = _checked_matrix(X, "X")
-        if X.shape[0] != n_rows:
-            raise ValueError(f"X has {X.shape[0]} rows, but the graph has {n_rows} vertices.")
-    needs_float64 = X is not None and X.dtype == np.float64
-    chosen = select_device(device, n_jobs, size=weights.nnz, needs_float64=needs_float64)
+    source = None if X is None else checked_source(X)
+    if source is None:
+        chosen = select_device(device, n_jobs, size=weights.nnz)
+    elif source.shape[0] == n_rows:
+        chosen = source.choose_device(device, n_jobs)
+    else:
+        raise ValueError(f"X has {source.shape[0]} rows, but the graph has {n_rows} vertices.")
     with chosen.activate():
-        data = None if X is None else upload_matrix(chosen, X)
+        data = None if source is None else source.upload(chosen)
         edges = upload_csr(chosen, weights)
         if weights.nnz:
             edges = symmetrize(chosen, edges, ScaledSum(0.5))
@@ -100,16 +102,11 @@ a, b, random_state, device, n_jobs
         return chosen.download(optimize_layout(chosen, edges, start, optimizer)[-1])
 
 
-def _checked_matrix(matrix: Any, name: str) -> Any:
-    check_sparse_structure(matrix)
-    dtypes = [np.float64, np.float32]
-    matrix = check_array(matrix, accept_sparse="csr", dtype=dtypes, order="C", input_name=name)
-    return canonical_csr(matrix)
-
-
 def _checked_weights(graph: Any) -> sparse.csr_matrix:
     """A float32 copy with no diagonal, scaled by the power of two that brings it to about 1."""
-    weights = sparse.csr_matrix(_checked_matrix(graph, "graph"), copy=True)
+    source = checked_source(to_host(graph))
+    weights = sparse.csr_matrix(source.rows.astype(source.dtype))
+    assert_all_finite(weights.data, input_name="graph")
     if weights.shape[0] != weights.shape[1]:
         raise ValueError(f"The graph must be square, but its shape is {weights.shape}.")
     if weights.data.min(initial=0) < 0:

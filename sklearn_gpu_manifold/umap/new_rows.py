@@ -28,8 +28,47 @@ class FittedPlaces(NamedTuple):
     is_placed: Array | None  # 0 or 1 for each row, unless all have a place
 
 
-def upload_places(device: Device, embedding: NDArray[np.float32]) -> FittedPlaces:
-    """Make an embedding ready for `place_rows`."""
+class PlacesCache:
+    """An embedding's upload. Users change `embedding_`, also in place, to rotate or refine it."""
+
+    _latest: tuple[NDArray[np.int32], FittedPlaces] | None = None
+
+    def uploaded(self, device: Device, embedding: NDArray[np.float32]) -> FittedPlaces:
+        """The embedding as it is now, ready for `place_rows`."""
+        latest = self._latest
+        if latest is None or not np.array_equal(latest[0], embedding.view(np.int32)):
+            embedding = embedding.copy()
+            latest = self._latest = embedding.view(np.int32), _upload_places(device, embedding)
+        return latest[1]
+
+
+def checked_embedding(embedding: Any, n_rows: int) -> NDArray[np.float32]:
+    """A model's `embedding_`, which a user may have replaced, or a fit left out."""
+    if embedding is None:
+        raise ValueError("There is no embedding: the fit had transform_mode='graph'.")
+    places = np.ascontiguousarray(embedding, np.float32)
+    if places.ndim != 2 or len(places) != n_rows or places.size == 0:
+        raise ValueError(
+            f"embedding_ must have a place for each of the {n_rows} fitted rows, but its shape "
+            f"is {places.shape}."
+        )
+    return places
+
+
+def joined_rows(old: HostMatrix, new: HostMatrix) -> HostMatrix:
+    """The old rows and then the new ones, in the old type, and sparse if either are."""
+    if sparse.issparse(old) or sparse.issparse(new):
+        return sparse.vstack([sparse.csr_matrix(old[:]), new[:]], "csr", old.dtype)
+    return np.vstack([old, new], dtype=old.dtype)
+
+
+def joined_places(old: NDArray[np.float32], new: NDArray[np.float32]) -> NDArray[np.float32]:
+    """A start for `joined_rows`. Rows that have no place begin in the middle."""
+    start = np.vstack([old, new])
+    return np.where(np.isnan(start), np.nan_to_num(old).mean(axis=0), start)
+
+
+def _upload_places(device: Device, embedding: NDArray[np.float32]) -> FittedPlaces:
     is_placed = ~np.isnan(embedding).any(axis=1)
     return FittedPlaces(
         device.upload(embedding),
@@ -70,6 +109,10 @@ def reconstruct_rows(
     device: Device, places: NDArray[np.float32], embedding: NDArray[Any], rows: HostMatrix, k: int
 ) -> NDArray[Any]:
     """For each place, the mean of the rows that are embedded nearest it, by their memberships."""
+    if places.shape[1] != embedding.shape[1]:
+        raise ValueError(
+            f"X has {places.shape[1]} columns, but the embedding has {embedding.shape[1]}."
+        )
     placed = np.flatnonzero(np.isfinite(embedding).all(axis=1))
     if placed.size == 0:
         raise ValueError("No row of the embedding has a place: all were disconnected.")

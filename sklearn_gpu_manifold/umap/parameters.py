@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from .._sklearn import Interval, Options, StrOptions
-from ..neighbors import METRIC_CONSTRAINT, SEARCH_CONSTRAINT, Neighbors
+from ..neighbors import METRIC_CONSTRAINT, SEARCH_CONSTRAINT
 from .curve import Curve, fit_curve
 from .start import START_NAMES
+from .supervision import LABEL_METRICS
 
 _FROM_ZERO = Interval(Real, 0, None, closed="left")
 _POSITIVE = Interval(Real, 0, None, closed="neither")
@@ -43,7 +44,7 @@ CONSTRAINTS: dict[str, Any] = {
         Interval(Integral, 2, None, closed="left"),
         Options(Integral, {-1}),
     ],
-    "target_metric": [None, StrOptions({"categorical", "ordinal"}), *METRIC_CONSTRAINT],
+    "target_metric": [None, StrOptions(set(LABEL_METRICS)), *METRIC_CONSTRAINT],
     "transform_seed": ["random_state"],
     "transform_mode": [StrOptions({"embedding", "graph"})],
     "verbose": ["verbose"],
@@ -95,40 +96,3 @@ def cutoff_distance(disconnection_distance: float | None, metric: Any) -> float:
     if disconnection_distance is not None:
         return float(disconnection_distance)
     return _GREATEST_DISTANCES.get(metric, math.inf) if isinstance(metric, str) else math.inf
-
-
-def given_neighbors(precomputed_knn: Any, n_rows: int, k: int) -> Neighbors | None:
-    """The host arrays of `precomputed_knn`, in the form of a search's result.
-
-    A row goes first in its own list, whether or not it was there. A missing neighbour, -1,
-    becomes the row itself at infinity.
-    """
-    if precomputed_knn is None or all(part is None for part in precomputed_knn[:2]):
-        return None
-    indices, distances = (np.asarray(part) for part in (*precomputed_knn, None)[:2])
-    if indices.dtype.kind not in "iu" or distances.dtype.kind not in "iuf":
-        raise ValueError("precomputed_knn must start with integer indices and their distances.")
-    if not (indices.shape == distances.shape and indices.ndim == 2 and len(indices) == n_rows):
-        raise ValueError(
-            f"precomputed_knn must hold two arrays of the shape ({n_rows}, n_neighbors), not "
-            f"{indices.shape} and {distances.shape}."
-        )
-    if indices.shape[1] < k:
-        raise ValueError(f"precomputed_knn has {indices.shape[1]} columns, but n_neighbors = {k}.")
-    if indices.min() < -1 or indices.max() >= n_rows:
-        raise ValueError(f"precomputed_knn has an index outside -1 to {n_rows - 1}.")
-    rows = np.arange(n_rows)[:, None]
-    is_other = (indices >= 0) & (indices != rows)
-    if not (distances[is_other] >= 0).all():
-        raise ValueError("precomputed_knn has a negative distance, or NaN.")
-    indices = np.where(is_other, indices.astype(np.int32), rows)
-    ranked = np.sort(indices, axis=1)
-    if ((ranked[:, 1:] == ranked[:, :-1]) & (ranked[:, 1:] != rows)).any():
-        raise ValueError("precomputed_knn lists a neighbour twice in one row.")
-    dtype = np.float32 if distances.dtype.itemsize <= 4 else np.float64
-    distances = np.where(is_other, distances.astype(dtype), dtype(np.inf))
-    order = np.argsort(distances, axis=1, kind="stable")[:, : k - 1]
-    return Neighbors(
-        np.hstack([rows, np.take_along_axis(indices, order, 1)], dtype=np.int32),
-        np.hstack([np.zeros((n_rows, 1), dtype), np.take_along_axis(distances, order, 1)]),
-    )

@@ -69,7 +69,7 @@ def slot_at(schedule: Schedule, cut: int, page: int, pull: int) -> int:
 @device_function
 def turn_at(schedule: Schedule, tick: int) -> Turn:
     """The slice that is read at a tick of the clock, which rises by one in each epoch."""
-    lap = np.int64(np.uint32(tick) // np.uint32(schedule.n_slices))
+    lap: Scalar = np.int64(np.uint32(tick) // np.uint32(schedule.n_slices))
     start = slot_at(schedule, tick - lap * schedule.n_slices, 0, 0)
     ends, shares = advance(schedule.ends, 2 * start), advance(schedule.shares, start)
     return Turn(schedule.first_pages, ends, shares, lap)

@@ -26,9 +26,15 @@ from ..graph import FuzzyUnion, symmetrize
 from ..matrices import Csr, download_csr, upload_csr, upload_matrix
 from ..neighbors import NeighborSearch
 from .fuzzy import fuzzy_graph, memberships
+from .label_distances import count_ranks, hierarchy_distances, ordinal_ranks, string_distances
 
 UNKNOWN = -1
 """The label of a row that has none."""
+
+_RANKS = {"ordinal": ordinal_ranks, "count": count_ranks}
+_PAIRWISE = "string", "hierarchical_categorical"
+LABEL_METRICS = "categorical", *_RANKS, *_PAIRWISE
+"""The target metrics that take one label for each row."""
 
 # Weights are handled as their logarithms to the base 2.
 _UNKNOWN_PENALTY = np.float32(math.log2(math.e))
@@ -76,29 +82,37 @@ class _Logarithms(NamedTuple):
 
 
 def checked_target(y: Any, n_rows: int, metric: Any) -> NDArray[Any]:
-    """int32 codes for the metric "categorical", and a matrix of floats for any other."""
+    """int32 codes for "categorical", labels for those that compare pairs, or a float matrix."""
     y = y.toarray() if sparse.issparse(y) else np.asarray(y)
     if y.ndim not in (1, 2) or len(y) != n_rows:
         raise ValueError(f"y must have a row for each of the {n_rows} rows of X, not {y.shape}.")
     y = y.reshape(n_rows, -1)
-    if metric in ("categorical", "ordinal") and y.shape[1] != 1:
+    if metric in LABEL_METRICS and y.shape[1] != 1:
         raise ValueError(
             f"target_metric={metric!r} takes one column, and y has {y.shape[1]}. Name a metric "
             "such as 'euclidean', or None to ignore y."
         )
     if metric == "categorical":
         return _label_codes(y[:, 0])
+    if metric == "string" and not all(isinstance(label, str) for label in y[:, 0]):
+        raise ValueError("target_metric='string' needs a string for each row, and none missing.")
+    if metric in _PAIRWISE:
+        return y[:, 0]
     return check_array(y, dtype=[np.float32, np.float64], order="C", input_name="y")
 
 
-def _label_codes(labels: NDArray[Any]) -> NDArray[np.int32]:
+def _numbered(labels: NDArray[Any]) -> tuple[list[Any], NDArray[np.intp]]:
+    """The distinct labels, and each row's number among them."""
     if labels.dtype == object:  # may mix names with -1, and then does not sort
         seen: dict[Any, int] = {}
         codes = np.array([seen.setdefault(label, len(seen)) for label in labels])
-        classes = list(seen)
-    else:
-        found, codes = np.unique(labels, return_inverse=True)
-        classes = found.tolist()
+        return list(seen), codes
+    classes, codes = np.unique(labels, return_inverse=True)
+    return classes.tolist(), codes
+
+
+def _label_codes(labels: NDArray[Any]) -> NDArray[np.int32]:
+    classes, codes = _numbered(labels)
     if any(
         label is None or (label == label) is False or type(label).__name__ == "NAType"
         for label in classes
@@ -116,9 +130,10 @@ def supervise(device: Device, graph: Csr, target: Target, seed: int) -> Csr:
     rule: _Categories | _Ranks | _Logarithms
     if target.metric == "categorical":
         rule = _Categories(device.upload(target.values), penalty)
-    elif target.metric == "ordinal":
-        ranks = (target.values - target.values.min()) / (np.ptp(target.values) / 2 or 1)
-        rule = _Ranks(device.upload(ranks.astype(np.float32)), penalty)
+    elif isinstance(target.metric, str) and target.metric in _RANKS:
+        rule = _Ranks(device.upload(_RANKS[target.metric](target.values).astype("f")), penalty)
+    elif target.metric in _PAIRWISE:
+        graph, rule = _log_damped(device, graph, target, penalty), _Logarithms(1.0)
     else:
         graph, rule = _log_product(
             device, graph, _target_graph(device, target, seed), target.weight
@@ -126,6 +141,27 @@ def supervise(device: Device, graph: Csr, target: Target, seed: int) -> Csr:
     weights = device.empty(graph.data.size, np.float32)
     device.for_each_team(_reweigh_row, graph.n_rows, graph, rule, weights)
     return symmetrize(device, graph._replace(data=weights), FuzzyUnion())
+
+
+def _log_damped(device: Device, graph: Csr, target: Target, penalty: float) -> Csr:
+    """The logarithms of the weights, less `penalty` times the distance between the ends' labels."""
+    edges = download_csr(device, graph).tocoo()
+    classes, codes = _numbered(target.values)
+    pairs, of_edge = np.unique(
+        codes[edges.row] * len(classes) + codes[edges.col], return_inverse=True
+    )
+    compared = classes, *np.divmod(pairs, len(classes))
+    if target.metric == "string":
+        distances = string_distances(*compared)
+    elif levels := (target.metric_params or {}).get("cat_hierarchy"):
+        distances = hierarchy_distances(*compared, levels)
+    else:
+        raise ValueError(
+            "target_metric='hierarchical_categorical' needs target_metric_kwds={'cat_hierarchy': "
+            "[...]}, with a dict from label to class for each level, the finest first."
+        )
+    logs = np.log2(edges.data) - penalty * distances[of_edge]
+    return graph._replace(data=device.upload(logs.astype(np.float32)))
 
 
 def _target_graph(device: Device, target: Target, seed: int) -> Csr:

@@ -292,6 +292,21 @@ def test_what_umap_plot_reads(fitted, digits):
     assert (fitted._knn_indices == indices).mean() > 0.999
     assert_allclose(fitted._knn_dists[:, 1:], distances[:, 1:], rtol=1e-4)
     assert_array_equal(fitted._knn_search_index.query(fitted._raw_data, k=2)[0], indices[:, :2])
+    assert (fitted._small_data, fitted._sparse_data, fitted._metric_kwds) == (False, False, {})
+    edges, lengths = fitted.graph_.tocoo(), fitted.graph_dists_
+    assert lengths.nnz == edges.nnz
+    wanted = np.linalg.norm(X[edges.row] - X[edges.col], axis=1)
+    assert_allclose(lengths[edges.row, edges.col].A1, wanted, rtol=1e-4)
+
+
+def test_the_lists_that_are_read_are_those_of_the_fit(make, few):
+    model = make(n_epochs=0, precomputed_knn=(LISTS, LENGTHS), disconnection_distance=9)
+    assert not hasattr(model, "graph_dists_")
+    model = pickle.loads(pickle.dumps(model.fit(few[0])))
+    assert_array_equal(model._knn_indices, LISTS)
+    assert_array_equal(model.graph_dists_.indices, model.graph_.indices)
+    assert model.graph_dists_.max() == 8
+    assert model.update(few[0][:5] + 1)._knn_dists.shape == (305, 15)
 
 
 def test_verbose_logs_the_stages(few, caplog):
@@ -302,6 +317,7 @@ def test_verbose_logs_the_stages(few, caplog):
     assert "Optimising the layout" in caplog.text
 
 
+HIERARCHY = {"target_metric": "hierarchical_categorical"}
 LISTS = (np.arange(300)[:, None] + np.arange(15)) % 300
 LENGTHS = np.tile(np.arange(15.0), (300, 1))
 
@@ -310,7 +326,12 @@ LENGTHS = np.tile(np.arange(15.0), (300, 1))
     ("parameters", "y", "message"),
     [
         ({"output_metric": "haversine"}, None, "output_metric"),
-        ({"target_metric": "string"}, None, "target_metric"),
+        ({"target_metric": "strings"}, None, "target_metric"),
+        ({"target_metric": "string"}, ["a", None] * 150, "a string for each row"),
+        ({"target_metric": "count"}, np.arange(300) / 2, "whole numbers"),
+        ({"target_metric": "count"}, np.arange(300) * 1e9, "whole numbers"),
+        (HIERARCHY, np.zeros(300), "needs target_metric_kwds"),
+        (HIERARCHY | {"target_metric_kwds": {"cat_hierarchy": [{1: 1}]}}, [0] * 300, "lacks"),
         ({"n_neighbors": 1}, None, "n_neighbors"),
         ({"min_dist": 2}, None, "at most spread"),
         ({"n_epochs": [5, -1]}, None, "n_epochs"),

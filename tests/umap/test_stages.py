@@ -91,6 +91,27 @@ def test_supervised_graph_is_umap_learns(device_name, peer, few, metric, weight)
     assert abs(found - wanted).max() < 1e-3
 
 
+@pytest.mark.parametrize("metric", ["count", "string", "hierarchical_categorical"])
+def test_label_distances_are_umap_learns(device_name, peer, few, metric):
+    X, rng = few[0][:100], np.random.default_rng(0)
+    distances, settings, own = pytest.importorskip("umap.distances"), {}, None
+    if metric == "count":
+        y, distance = rng.poisson(3, 100), distances.count_distance.py_func
+        whole = distance(y.min(), y.max(), y.mean())
+        settings = {"poisson_lambda": y.mean(), "normalisation": whole / 2}
+    elif metric == "string":
+        y = ["".join(rng.choice(list("aé"), size)) for size in [0, 12, *rng.integers(9, size=98)]]
+        distance, settings = distances.levenshtein.py_func, {"normalisation": 4, "max_distance": 4}
+    else:
+        y, distance = rng.integers(8, size=100), distances.hierarchical_categorical_distance.py_func
+        settings = own = {"cat_hierarchy": [{k: k // n for k in range(8)} for n in (1, 2, 4)]}
+    damped = graph_of(X).tocoo()
+    gaps = [distance(y[i], y[j], **settings) for i, j in zip(damped.row, damped.col, strict=True)]
+    damped.data *= np.exp(-5 * np.array(gaps))
+    found = graph_of(X, y, device_name, target_metric=metric, target_metric_kwds=own)
+    assert abs(found - peer.reset_local_connectivity(damped)).max() < 1e-3
+
+
 @pytest.mark.parametrize(("spread", "min_dist"), [(1, 0.1), (1, 0), (1, 1), (0.3, 0.01), (5, 2)])
 def test_curve_is_umap_learns(peer, spread, min_dist):
     assert_allclose(fit_curve(spread, min_dist), peer.find_ab_params(spread, min_dist), rtol=1e-3)

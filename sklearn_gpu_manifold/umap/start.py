@@ -60,6 +60,7 @@ def starting_layout(
         start = pca_start(device, data, n_components, seed)
     else:
         start = spectral_start(device, graph, data, n_components, seed)
+        scale *= math.sqrt(2 / max(n_components, 2))  # distances as long as in a plane
     result = device.empty(start.shape, np.float32)
     device.for_each(_scale_and_jitter, start.size, start, far, scale, jitter, seed + 1, result)
     return result

@@ -18,6 +18,9 @@ START_NAMES = {"spectral", "tswspectral", "auto", "pca", "random"}
 
 # Lengths are in the curve's unit. A wider start keeps more neighbours and less global order.
 _DEVIATION = 4.0
+# Each axis of an eigenmap adds to its distances, and long ones pull too weakly to keep the global
+# order. At 1/2 they would stay those of a plane, but the last of many axes would end nearly flat.
+_NARROWING = 1 / 3
 _RANDOM_WIDTH = 13.0
 _JITTER = 2e-4  # parts points that start in one place, and lifts them off an axis left empty
 _FAR = 2.5  # standard deviations. A start is compressed beyond it, or islands would stay far out.
@@ -60,7 +63,7 @@ def starting_layout(
         start = pca_start(device, data, n_components, seed)
     else:
         start = spectral_start(device, graph, data, n_components, seed)
-        scale *= math.sqrt(2 / max(n_components, 2))  # distances as long as in a plane
+        scale *= (2 / max(n_components, 2)) ** _NARROWING
     result = device.empty(start.shape, np.float32)
     device.for_each(_scale_and_jitter, start.size, start, far, scale, jitter, seed + 1, result)
     return result

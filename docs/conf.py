@@ -12,7 +12,8 @@ myst_heading_anchors = 3  # so that a link to a section works here as it does on
 default_role = "code"  # the docstrings put code in single backticks
 autodoc_default_options = {"members": True, "inherited-members": True}
 autodoc_typehints = "none"  # the docstrings give the types
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]  # keeps the trailing underscores
+napoleon_use_param = False
 napoleon_use_rtype = False
 
 

@@ -173,13 +173,13 @@ def test_weights_are_routed_past_a_step_that_takes_none(estimator, frame):
             make_pipeline(estimator).fit(frame, sample_weight=weights)
         estimator.set_fit_request(sample_weight=False)
     last = KMeans(3, random_state=0, device=estimator.device)
-    last.set_fit_request(sample_weight="mass").set_score_request(sample_weight="mass")
+    last.set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
     rows = np.arange(N_ROWS)
     result = cross_validate(
         make_pipeline(estimator, last),
         frame,
         cv=[(rows, rows)],
-        params={"mass": weights},
+        params={"sample_weight": weights},
         error_score="raise",
     )
     places = estimator.fit_transform(frame)

@@ -18,7 +18,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--require",
         default="",
-        help="optional modules, apart by commas, whose absence is an error and not a reason to skip",
+        help="optional modules, apart by commas: fail, rather than skip, if one is missing",
     )
 
 

@@ -23,6 +23,7 @@ OPTIONS = [
     "--report-api-errors=no",  # CuPy raises these itself, and some tests provoke them
     "--require-cuda-init=no",
 ]
+RACECHECK_OPTIONS = ["--kernel-name-exclude", "kns=cupy_"]  # CuPy's own scan draws warnings
 
 
 def full_name(kernel):
@@ -51,7 +52,8 @@ def main(tool, *arguments):
     tests = [sys.executable, "-m", "pytest", "-p", "tests.sanitize", "--device=cuda", *arguments]
     with tempfile.NamedTemporaryFile() as log:
         environment = os.environ | {TOOL_VARIABLE: tool, LOG_VARIABLE: log.name}
-        command = ["compute-sanitizer", f"--tool={tool}", *OPTIONS, *tests]
+        options = OPTIONS + RACECHECK_OPTIONS * (tool == "racecheck")
+        command = ["compute-sanitizer", f"--tool={tool}", *options, *tests]
         status = subprocess.run(command, env=environment).returncode
         ran = set(Path(log.name).read_text().split())
     missed = sorted(set(map(full_name, KERNELS)) - ran)

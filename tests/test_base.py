@@ -1,10 +1,8 @@
 """What every estimator does with its input, its device and its saved state."""
 
 import pickle
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
@@ -32,48 +30,11 @@ def dense(result):
     return result.toarray() if sparse.issparse(result) else result
 
 
-def test_layouts_give_the_plain_result_and_stay_unchanged(estimator, tmp_path):
-    expected = dense(estimator.fit_transform(X))
-    np.save(tmp_path / "X.npy", X)
-    for layout in (
-        np.asfortranarray(X),
-        np.repeat(X, 2, axis=1)[:, ::2],
-        X[::-1].copy()[::-1],
-        X.astype(">f4"),
-        np.load(tmp_path / "X.npy", mmap_mode="r"),
-        pd.DataFrame(X).add_prefix("x"),
-    ):
-        assert_array_equal(dense(estimator.fit_transform(layout)), expected)
-        assert_array_equal(layout, X)
-    assert list(estimator.feature_names_in_) == [f"x{i}" for i in range(11)]
-
-
 @pytest.mark.parametrize("library", ["pandas", "polars"])
 def test_a_text_column_is_named(estimator, library):
     frame = pytest.importorskip(library).DataFrame({"size": [1.0, 2, 3], "town": ["a", "b", "c"]})
     with pytest.raises(ValueError, match=r"\['town'\]"):
         estimator.fit(frame)
-
-
-def test_malformed_sparse_input_is_refused(estimator):
-    matrix = sparse.csr_matrix(X)
-    matrix.indices[5] = 11
-    with pytest.raises(ValueError, match="malformed"):
-        estimator.fit(matrix)
-
-
-def test_a_failed_fit_leaves_the_last_one(estimator):
-    expected = dense(estimator.fit(X).transform(X[:9] + 1))
-    with pytest.raises(ValueError, match="0 sample"):
-        estimator.fit(pd.DataFrame(X[:0, :4]).add_prefix("x"))
-    assert_array_equal(dense(estimator.transform(X[:9] + 1)), expected)
-
-
-def test_fits_from_several_threads_agree(estimator):
-    with ThreadPoolExecutor(3) as pool:
-        first, *others = pool.map(lambda _: dense(clone(estimator).fit_transform(X)), range(3))
-    for other in others:
-        assert_array_equal(other, first)
 
 
 def test_a_model_whose_device_is_absent_warns_once_and_uses_the_cpu(estimator):

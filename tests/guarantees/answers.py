@@ -22,9 +22,10 @@ def build(name, device, quick=False, **parameters):
     if "random_state" in model.get_params():
         model.set_params(random_state=0)
     if quick and name == "UMAP":
-        model.set_params(n_epochs=30)
+        model.set_params(n_epochs=11)
     if quick and name == "TSNE":
         model.set_params(max_iter=250, min_grad_norm=1e9)  # each phase ends at its first check
+        model._N_ITER_CHECK = 4
     return model.set_params(**parameters)
 
 

@@ -20,4 +20,6 @@ def quick(name, device_name):
 @pytest.fixture
 def default(name, device_name):
     """Builds the estimator with its defaults, except where thousands of launches take seconds."""
-    return functools.partial(build, name, device_name, device_name.startswith("opencl:cpu"))
+    shorter = {"UMAP": {"n_epochs": 30}, "TSNE": {"max_iter": 250, "min_grad_norm": 1e9}}
+    parameters = shorter.get(name, {}) if device_name.startswith("opencl:cpu") else {}
+    return functools.partial(build, name, device_name, **parameters)

@@ -1,5 +1,7 @@
 """What would send a kernel out of bounds is refused first, with a message that names it."""
 
+import functools
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -144,8 +146,8 @@ def use_every_method(model):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_fitted_arrays_that_were_replaced(quick):
-    model = quick().fit(X)
+def test_fitted_arrays_that_were_replaced(name):
+    model = build(name, "cpu", quick=True).fit(X)
     for attribute, array in list(vars(model).items()):
         if attribute[0] != "_" and attribute[-1] == "_" and isinstance(array, np.ndarray):
             for replacement in replacements(array):
@@ -154,7 +156,8 @@ def test_fitted_arrays_that_were_replaced(quick):
             setattr(model, attribute, array)
 
 
-def test_parameters_that_were_changed_after_the_fit(quick):
+def test_parameters_that_were_changed_after_the_fit(name):
+    quick = functools.partial(build, name, "cpu", quick=True)
     changes = {"n_components": 3, "n_clusters": 200, "n_neighbors": 200, "perplexity": 200}
     changes |= {"min_samples": 200, "min_cluster_size": 200, "unique": True, "metric": "cosine"}
     for parameter in changes.keys() & quick().get_params().keys():

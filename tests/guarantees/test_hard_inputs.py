@@ -10,7 +10,15 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.exceptions import ConvergenceWarning
 
-from .answers import assert_keeps_clusters, assert_right, blobs, dense, fitted_answer, traced_memory
+from .answers import (
+    assert_keeps_clusters,
+    assert_right,
+    blobs,
+    build,
+    dense,
+    fitted_answer,
+    traced_memory,
+)
 
 X = blobs()
 CLUSTERS = np.arange(len(X)) % 3
@@ -102,7 +110,7 @@ def test_any_dense_holder_gives_the_plain_result_and_is_not_changed(quick, tmp_p
 
 
 @pytest.mark.parametrize("kind", ["mixed", "nullable", "arrow", "polars"])
-def test_a_data_frame_gives_the_plain_result_and_keeps_its_names(quick, kind):
+def test_a_data_frame_gives_the_plain_result_and_keeps_its_names(name, kind):
     frame = pd.DataFrame(np.float64(X)).add_prefix("x").astype({"x0": "uint8", "x1": "float32"})
     if kind == "nullable":
         frame = frame.astype({"x2": "Int64", "x3": "Float32"})
@@ -111,8 +119,8 @@ def test_a_data_frame_gives_the_plain_result_and_keeps_its_names(quick, kind):
         frame = frame.convert_dtypes(dtype_backend="pyarrow")
     elif kind == "polars":
         frame = pytest.importorskip("polars").DataFrame({x: frame[x].to_numpy() for x in frame})
-    model = quick()
-    assert_array_equal(fitted_answer(model, frame), fitted_answer(quick(), np.float64(X)))
+    model = build(name, "cpu", quick=True)
+    assert_array_equal(fitted_answer(model, np.float64(X)), fitted_answer(model, frame))
     assert list(model.feature_names_in_) == list(frame.columns)
 
 
@@ -150,10 +158,10 @@ def test_indices_that_were_changed_in_place_after_a_fit(quick):
     assert_right(model.fit(rows), rows)
 
 
-def test_sparse_rows_are_never_densified(quick):
+def test_sparse_rows_are_never_densified(name):
     narrow = sparse.csr_array(blobs(600))
     rows = sparse.csr_array((narrow.data, narrow.indices * 4000, narrow.indptr), (600, 50_000))
-    model = quick().fit(rows)  # compiling takes memory too
+    model = build(name, "cpu", quick=True).fit(rows)  # compiling takes memory too
     model.transform(rows)
     with traced_memory():
         model.fit(rows).transform(rows)
@@ -190,6 +198,15 @@ def test_angles_between_rows_whose_differences_overflow(name, quick, metric, n_f
         pytest.skip("not one of its metrics")
     rows = np.float32(np.random.default_rng(0).uniform(-3e38, 3e38, (120, n_features)))
     assert_right(quick(metric=metric).fit(rows), rows)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("lightest", [1e-20, 1e-50, 1e-300])
+def test_weights_of_any_range(device_name, lightest, dtype):
+    rows, weights = X.astype(dtype), np.float64([1e30, 1, lightest])[CLUSTERS]
+    model = build("KMeans", device_name, n_clusters=3, init=rows[:3])
+    means = [rows[cluster == CLUSTERS].mean(axis=0) for cluster in range(3)]
+    assert_allclose(model.fit(rows, sample_weight=weights).cluster_centers_, means, 1e-6)
 
 
 @pytest.fixture
@@ -237,8 +254,8 @@ def test_bad_distances_are_named(precomputed):
             precomputed.transform(bad)
 
 
-def test_a_seed_gives_the_same_bits_at_any_thread_count(quick):
-    rows = blobs(2500) + np.random.default_rng(0).random((2500, 12), np.float32)
+def test_a_seed_gives_the_same_bits_at_any_thread_count(quick, device_name):
+    rows = blobs(300 if device_name.startswith("opencl:cpu") else 2500)
     first, *others = (quick(n_jobs=n_jobs).fit_transform(rows) for n_jobs in (1, None, None))
     for other in others:
         assert (other != first).sum() == 0

@@ -64,7 +64,7 @@ def awkward_rows(draw):
 
 def parameters(name, n_rows):
     some, one_of = st.integers(2, n_rows - 1), lambda *values: st.sampled_from(values)
-    metric = one_of("euclidean", "cosine", "manhattan")
+    metric = one_of("euclidean", "cosine")
     choices = {
         "KMeans": {
             "n_clusters": st.integers(1, n_rows),

@@ -124,12 +124,23 @@ def test_ctrl_c_ends_an_endless_launch_on_every_thread():
     assert_array_equal(out, stopped)
 
 
+@pytest.fixture
+def older_objects_ignored():
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
+@pytest.mark.usefixtures("older_objects_ignored")
 def test_fits_leave_no_memory_behind(quick, device):
-    """No object or NumPy buffer outlives its model, and no array waits for the cycle collector."""
+    """No object or NumPy buffer outlives its model, and no array waits for the cycle collector.
+
+    On one thread, since the pool may hold its last task for a moment.
+    """
 
     def memory_after_fits(count):
         for _ in range(count):
-            quick().fit(X).transform(X + 1)
+            quick(n_jobs=1).fit(X).transform(X + 1)
         gc.collect()
         buffers = tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)
         sizes = [
@@ -137,7 +148,7 @@ def test_fits_leave_no_memory_behind(quick, device):
         ]
         return sum(sizes), len(gc.get_objects())
 
-    quick().fit(X).transform(X + 1)
+    quick(n_jobs=1).fit(X).transform(X + 1)
     with traced_memory(), warnings.catch_warnings(action="ignore"):  # pytest keeps warnings
         memory_after_fits(0)
         n_bytes, n_objects = memory_after_fits(1)
@@ -146,7 +157,7 @@ def test_fits_leave_no_memory_behind(quick, device):
     assert after[1] < n_objects + 5
     gc.set_debug(gc.DEBUG_SAVEALL)
     try:
-        quick().fit(X).transform(X + 1)
+        quick(n_jobs=1).fit(X).transform(X + 1)
         gc.collect()
         assert not any(isinstance(x, device._array_type) for x in gc.get_referents(*gc.garbage))
     finally:

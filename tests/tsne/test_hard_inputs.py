@@ -135,16 +135,6 @@ def test_one_feature_fills_both_axes(tsne):
 
 
 @pytest.mark.usefixtures("quick_launches")
-def test_any_layout_of_the_input_gives_the_same_bits(tsne):
-    rows = np.float64(DIGITS[:100])
-    expected = tsne().fit_transform(rows)
-    locked = rows.copy()
-    locked.flags.writeable = False
-    for form in (np.asfortranarray(rows), rows.astype(">f8"), np.uint8(rows), locked):
-        assert_array_equal(tsne().fit_transform(form), expected)
-
-
-@pytest.mark.usefixtures("quick_launches")
 def test_sparse_rows(tsne):
     model = tsne().fit(sparse.csc_array(DIGITS))
     assert trustworthiness(DIGITS, model.embedding_) > 0.985

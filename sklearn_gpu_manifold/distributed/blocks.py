@@ -44,7 +44,7 @@ def delayed_blocks(X: Any) -> list[Any]:
     """A lazy object for each run of rows. Blocks that lie side by side are joined."""
     from dask.delayed import delayed
 
-    if not is_collection(X) or not hasattr(X, "ndim"):
+    if not is_collection(X) or not isinstance(getattr(X, "ndim", None), int):
         raise TypeError(f"X must be a Dask array or DataFrame. Got {type(X).__name__}.")
     if X.ndim != 2:
         raise ValueError(f"Expected a 2D array, got {X.ndim}D: X needs a row for each sample.")

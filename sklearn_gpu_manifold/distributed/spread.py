@@ -7,6 +7,7 @@ import os
 import platform
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,7 +96,11 @@ class Spread:
         while len(level) > _FAN_IN:
             runs = (level[start : start + _FAN_IN] for start in range(0, len(level), _FAN_IN))
             level = [submit(client, functools.reduce, combine, run) for run in runs]
-        return functools.reduce(combine, client.gather(level))
+        try:
+            return functools.reduce(combine, client.gather(level))
+        except CancelledError as error:
+            error.add_note("If a worker was lost: Dask cannot compute scattered blocks again.")
+            raise
 
     def _ask_workers(self, request: Request) -> dict[str, _Worker]:
         """Each worker's offer. Those that share a device get equal parts of its memory."""

@@ -22,6 +22,7 @@ from ..backend import Array, Device, like, to_host
 from ..base import DeviceEstimator
 from ..inputs import Source
 from ..matrices import MOST_ROWS, DeviceMatrix, check_sparse_structure
+from ..mirror import Mirror
 from ..progress import stage
 from .assignment import nearest_centers
 from .chunked import ChunkedProblem, ChunkedRows, Shelf, Streamed, chunk_bytes_within
@@ -287,7 +288,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
         for _ in range(n_runs):
             stage(logger, "Seeding")
             if callable(self.init):
-                drawn = self.init(rows[:], int(self.n_clusters), random_state=rng)
+                rows = np.asarray(rows) if isinstance(rows, Mirror) else rows
+                drawn = self.init(rows, int(self.n_clusters), random_state=rng)
                 given = self._checked_centers(drawn, dtype)
             start = self._start(problem, given, rng)
             stage(logger, "Lloyd's iterations")

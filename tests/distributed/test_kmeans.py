@@ -86,6 +86,8 @@ def test_a_data_frame(blobs):
     assert_same_fit(model, frame, frame.c)
     assert list(model.feature_names_in_) == list("abcdef")
     assert_array_equal(model.transform(lazy).compute(), model.transform(frame), strict=True)
+    model.set_params(init=lambda X, k, random_state: X.head(k), n_init=1)
+    assert_same_fit(model.fit(lazy).set_params(init=frame.head(5)), frame)
     with pytest.raises(ValueError, match=r"columns are not: \['f'\]"):
         model.fit(lazy.assign(f="text"))
 

@@ -42,9 +42,10 @@ from .bounds import (
     upper_bound,
 )
 from .challenges import CACHED_VALUES, challenge_rows
+from .direct import assign_directly, is_direct, label_directly
 from .grouping import group_size
 from .lists import end_list, group_teams, list_if, start_list
-from .rows import Centers, Rows
+from .rows import Centers, Rows, nearer_center
 from .samples import Samples, Weights
 from .sums import Sums, move_row, no_sums
 
@@ -53,6 +54,8 @@ _MOST_BLOCK_ROWS = 2048
 
 def nearest_centers(samples: Samples, centers: Centers) -> Array:
     """The int32 position of each row's nearest centre."""
+    if is_direct(samples, centers.size, once=True):
+        return label_directly(samples, centers)
     bounds = make_bounds(samples, centers.size, group_size(samples, centers.size, once=True))
     assign_once(samples, centers, bounds)
     return bounds.nearest
@@ -64,23 +67,38 @@ def assign_once(
     """Assign all rows, or a `subset`, that have no centre yet. A centre must lie within `upper`."""
     bounds = bounds._replace(n_groups=-(-centers.size // bounds.group_size))
     queue = make_queue(samples, samples.n_rows if subset is None else subset.size)
-    assign_rows(samples, centers, bounds, no_drift(samples, 1), queue, no_sums(samples), subset)
+    assign = assign_directly if is_direct(samples, centers.size, once=True) else _assign_on_tiles
+    assign(samples, centers, bounds, no_drift(samples, 1), queue, no_sums(samples), subset)
 
 
 def assign_rows(
+    samples: Samples, centers: Centers, bounds: Bounds, drift: Drift, queue: Queue, sums: Sums
+) -> None:
+    """Bring the rows' centres, their bounds and the sums up to date. It only launches kernels."""
+    is_plain = bounds.n_groups == 1 and is_direct(samples, centers.size, once=False)
+    assign = assign_directly if is_plain else _assign_on_tiles
+    assign(samples, centers, bounds, drift, queue, sums, None)
+
+
+def _assign_on_tiles(
     samples: Samples,
     centers: Centers,
     bounds: Bounds,
     drift: Drift,
     queue: Queue,
     sums: Sums,
-    subset: Array | None = None,
+    subset: Array | None,
 ) -> None:
-    """Bring the rows' centres, their bounds and the sums up to date. It only launches kernels."""
     if centers.size >= NO_CENTER:
         raise ValueError(f"n_clusters={centers.size} is past the limit of {NO_CENTER - 1:,}.")
     queue_rows(samples, centers, bounds, drift, queue, subset)
     challenge_rows(samples, centers, bounds, queue)
+    _settle_rows(samples, centers, bounds, queue, sums)
+
+
+def _settle_rows(
+    samples: Samples, centers: Centers, bounds: Bounds, queue: Queue, sums: Sums
+) -> None:
     device, row_size = samples.device, samples.rows.values.size // samples.n_rows + 1
     most = (
         _MOST_BLOCK_ROWS if device.is_wide else min(CACHED_VALUES // row_size + 1, _MOST_BLOCK_ROWS)
@@ -165,7 +183,7 @@ def _meet_challenger(
     second, challenger = read_challenge(challenge)
     squared = _own_distance(team, rows, centers, bounds, row, own)
     distance = rows.center_distance(team, row, centers, challenger)
-    best, squared, loser, distance = _contest(centers, own, squared, challenger, distance)
+    best, squared, loser, distance = nearer_center(centers, own, squared, challenger, distance)
     _set_lower(team, bounds, row, np.uint32(challenger) // np.uint32(bounds.group_size), second)
     needs = needed_groups(team, bounds, row, upper_bound(bounds, squared))
     _note_loser(team, bounds, row, loser, distance)
@@ -187,7 +205,9 @@ def _meet_groups(
         for other in range(first, min(first + bounds.group_size, centers.size)):
             if other != best:
                 distance = rows.center_distance(team, row, centers, other)
-                best, squared, loser, distance = _contest(centers, best, squared, other, distance)
+                best, squared, loser, distance = nearer_center(
+                    centers, best, squared, other, distance
+                )
                 if first <= loser < first + bounds.group_size:
                     least = min(least, distance)
                 else:
@@ -212,18 +232,6 @@ def _set_nearest(
 ) -> None:
     if team_lane(team) == 0 and best != own:
         bounds.nearest[row], bounds.upper[row] = best, upper_bound(bounds, squared)
-
-
-@device_function
-def _contest(
-    centers: Centers, best: Scalar, squared: Scalar, other: Scalar, distance: Scalar
-) -> tuple[Scalar, Scalar, Scalar, Scalar]:
-    """The nearer of two centres and its squared distance, then the other and its."""
-    if distance < squared or (
-        distance == squared and (best < 0 or centers.ranks[other] < centers.ranks[best])
-    ):
-        return other, distance, best, squared
-    return best, squared, other, distance
 
 
 @device_function

@@ -49,7 +49,7 @@ N_QUEUED, HAS_MOVED, IS_HALTED, N_ITER, LAST_ITER = range(5)
 _DROPPED_BITS, _BOUND_BITS, _CENTER_BITS = 11, 20, 23
 NO_CENTER = 2**_CENTER_BITS - 1
 
-_TINY = 2.0**-60  # a distance whose float32 square is about to underflow
+TINY = 2.0**-60  # a distance whose float32 square is about to underflow
 _ROUND_UP, _ROUND_DOWN = 1 + 2.0**-22, 1 - 2.0**-22
 _MOST_BLOCK_ROWS = 1024
 _LANES = 256
@@ -151,7 +151,7 @@ def needed_groups(team: Team, bounds: Bounds, row: Scalar, upper: Scalar) -> Sca
     """A bit for each group whose lower bound does not exceed `upper`."""
     lower, needs = advance(bounds.lower, row * bounds.row_stride), np.uint32(0)
     for group in team_share(team, 0, bounds.n_groups):
-        is_near = lower[group * bounds.group_stride] <= upper + np.float32(_TINY)
+        is_near = lower[group * bounds.group_stride] <= upper + np.float32(TINY)
         needs = np.uint32(needs | np.uint32(np.uint32(is_near) << np.uint32(group)))
     return team_sum(team, np.int64(needs))
 
@@ -205,7 +205,7 @@ def _queue_block(
     start_list(item, count)
     for index in group_share(item, start, min(start + size, n_rows)):
         row = subset[index] if has_subset else index
-        list_if(item, _loosen(bounds, drift, row), doubtful, count, row)
+        list_if(item, loosen(bounds, drift, row), doubtful, count, row)
     n_doubtful = end_list(item, count)
 
     for slot in group_teams(item, team, n_doubtful):
@@ -225,14 +225,14 @@ def _queue_block(
     first = end_list(item, count)
     for index in group_share(item, 0, n_kept):
         row = doubtful[kept[index]]
-        upper = bounds.upper[row] + np.float32(_TINY)
+        upper = bounds.upper[row] + np.float32(TINY)
         queue.rows[first + index], queue.needs[first + index] = row, needs[kept[index]]
         unmet = make_challenge(upper * upper, np.float32(np.inf), NO_CENTER)
         queue.challenges[first + index] = unmet
 
 
 @device_function
-def _loosen(bounds: Bounds, drift: Drift, row: Scalar) -> bool:
+def loosen(bounds: Bounds, drift: Drift, row: Scalar) -> bool:
     """Widen a row's bounds by the drift. Return whether they now overlap."""
     own, upper = bounds.nearest[row], bounds.upper[row]
     lower, least = advance(bounds.lower, row * bounds.row_stride), float_bits(np.float32(np.inf))
@@ -241,7 +241,7 @@ def _loosen(bounds: Bounds, drift: Drift, row: Scalar) -> bool:
     upper = bounds.upper[row] = (upper + drift.centers[max(own, 0)]) * np.float32(_ROUND_UP)
     for group in range(bounds.n_groups):
         lower[group * bounds.group_stride] = _loosened(bounds, drift, lower, group)
-    return own < 0 or bits_float(least) <= upper + np.float32(_TINY)
+    return own < 0 or bits_float(least) <= upper + np.float32(TINY)
 
 
 @device_function

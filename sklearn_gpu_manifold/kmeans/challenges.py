@@ -74,7 +74,7 @@ def challenge_rows(samples: Samples, centers: Centers, bounds: Bounds, queue: Qu
     device.for_each_group(
         _challenge_chunk,
         n_chunks * n_passes,
-        *(samples.team, samples.rows, centers, bounds, queue, n_chunks, least),
+        *(samples.team, samples.packed(), centers, bounds, queue, n_chunks, least),
         *(bounds.n_groups // n_passes, Static(tile_rows), tile_memory(device)),
         Ranking(bounds.nearest, floats, floats, floats, integers),
         _Rivals(floats, floats, integers),

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ..backend import Array
 from ..backend.tile import COLUMN_GRANULE, TILE_COLUMNS
 from .bounds import MOST_GROUPS
+from .direct import is_direct
 from .rows import DenseRows, SparseRows
 from .samples import Samples
 
@@ -19,10 +20,13 @@ _FEATURES_PER_GROUP = 4
 # Under this many features, a tile's cost is less in its product than in reading its scores.
 _FEATURES_FOR_NARROW_TILES = 64
 _REFINEMENTS = 2
+_SAMPLED_CENTERS = 512  # enough to find a line along which the centres spread
 
 
 def group_size(samples: Samples, n_clusters: int, once: bool = False) -> int:
     """How many centres share a lower bound. With `once`, no later iteration will use it."""
+    if not once and is_direct(samples, n_clusters, once):
+        return -(-n_clusters // COLUMN_GRANULE) * COLUMN_GRANULE
     rows = samples.rows
     depth = rows.values.size // samples.n_rows
     n_groups = min(max(depth // _FEATURES_PER_GROUP, _FEWEST_GROUPS), MOST_GROUPS)
@@ -43,18 +47,16 @@ def group_order(samples: Samples, centers: Array, size: int) -> NDArray[np.int32
         part = parts.pop()
         cut = -(-len(part) // size) // 2 * size
         if cut:
-            part[:] = part[_split(points[part], cut)]
+            part[:] = part[_split(points[part], cut / len(part))]
             parts += [part[:cut], part[cut:]]
     return order
 
 
-def _split(points: NDArray[Any], cut: int) -> NDArray[np.intp]:
-    """An order in which the first `cut` points lie apart from the rest."""
-    sides = np.full(len(points), 1 / len(points), np.float32)
-    points -= sides @ points
-    direction = points[np.einsum("ij,ij->i", points, points).argmax()]
+def _split(points: NDArray[Any], share: float) -> NDArray[np.intp]:
+    """An order in which the first `share` of the points lie apart from the rest."""
+    sample = points[:: len(points) // _SAMPLED_CENTERS + 1]
+    sample = sample - sample.mean(axis=0)
+    direction = sample[np.einsum("ij,ij->i", sample, sample).argmax()]
     for _ in range(_REFINEMENTS):
-        order = (points @ direction).argsort()
-        sides[order[:cut]], sides[order[cut:]] = 0, 1
-        direction = sides @ points
+        direction = sample[(sample @ direction).argsort()[int(share * len(sample)) :]].sum(axis=0)
     return (points @ direction).argsort()

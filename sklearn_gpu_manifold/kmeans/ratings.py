@@ -69,7 +69,7 @@ def gains(
     device.for_each_group(
         _sum_gains,
         n_workers,
-        *(samples.team, n_workers, Static(tile_rows), samples.rows, candidates, judges),
+        *(samples.team, n_workers, Static(tile_rows), samples.packed(), candidates, judges),
         *(judges.rows.size, regions, device.upload(starts), distances, sums, tile_memory(device)),
         *(Local(np.float32, size) for size in (tile_rows, tile_rows, tile_rows, TILE_COLUMNS)),
         lanes=device.tile.lanes,

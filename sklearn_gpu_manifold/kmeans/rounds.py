@@ -8,7 +8,6 @@ the pool is divided into *regions*, and a candidate is rated within its own.
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from numpy.typing import NDArray
 from ..backend import Array
 from .assignment import assign_once
 from .bounds import Bounds, make_bounds
+from .greedy import greedy_picks, suits_host, trial_count
 from .grouping import group_size
 from .potentials import Potentials, draw, measure_potentials
 from .ratings import Judges, Regions, gains, shares_left
@@ -60,19 +60,19 @@ def pool_potentials(pool: Pool, has_centers: bool = True) -> Potentials:
 def bring_nearer(pool: Pool, centers: Array) -> None:
     """Lower the pool's distances to those of any nearer one of these new centres."""
     pool.bounds.nearest[:] = np.int32(-1)
-    assign_once(pool.samples, make_centers(pool.samples, centers), pool.bounds, pool.rows)
-
-
-def trial_count(n_clusters: int) -> int:
-    """How many candidates scikit-learn tries for each centre."""
-    return 2 + int(math.log(n_clusters))
+    subset = pool.rows if pool.rows.size < pool.samples.n_rows else None  # in any order
+    assign_once(pool.samples, make_centers(pool.samples, centers), pool.bounds, subset)
 
 
 def add_centers(
     pool: Pool, n_chosen: int, n_clusters: int, life: float, rng: np.random.RandomState
 ) -> list[int]:
     """More centres, until there are enough or the pool is down to `life` of its potential."""
-    potentials = pool_potentials(pool)
+    potentials, n_missing = pool_potentials(pool), n_clusters - n_chosen
+    if suits_host((pool.rows.size, pool.samples.rows.n_features), n_missing):
+        return _on_host(
+            pool, potentials, rng.uniform(size=(n_missing, trial_count(n_clusters))), life
+        )
     regions = Regions(pool.samples.device.zeros(1, np.int32), 0, 1)
     spent, chosen = life * potentials.total, list[int]()
     while potentials.total > spent:
@@ -87,6 +87,16 @@ def add_centers(
         bring_nearer(pool, copy_rows(pool.samples, picks))
         potentials = pool_potentials(pool)
     return chosen
+
+
+def _on_host(
+    pool: Pool, potentials: Potentials, chances: NDArray[np.float64], life: float
+) -> list[int]:
+    download = pool.samples.device.download
+    rows, values = download(pool.rows), download(potentials.values)
+    points = download(copy_rows(pool.samples, rows))
+    weights = np.broadcast_to(download(pool.weights.values), len(rows))
+    return list(rows[greedy_picks(points, weights, values, chances, life)])
 
 
 def _divide(pool: Pool, middles: NDArray[np.int32]) -> tuple[Pool, Regions]:

@@ -204,6 +204,18 @@ Rows: TypeAlias = DenseRows | SparseRows
 
 
 @device_function
+def nearer_center(
+    centers: Centers, best: Scalar, squared: Scalar, other: Scalar, distance: Scalar
+) -> tuple[Scalar, Scalar, Scalar, Scalar]:
+    """The nearer of two centres and its squared distance, then the other and its."""
+    if distance < squared or (
+        distance == squared and (best < 0 or centers.ranks[other] < centers.ranks[best])
+    ):
+        return other, distance, best, squared
+    return best, squared, other, distance
+
+
+@device_function
 def _sum_of_gaps(team: Team, rows: SparseRows, start: int, stop: int, center: Array) -> Scalar:
     """The sum of a centre's squares at the features that a row does not store."""
     total, feature = as_element(center, 0), 0

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -60,6 +62,7 @@ class Samples:
 
     device: Device
     rows: Rows
+    packed: Callable[[], Rows]  # `rows` with their panel, which is made when a tile first needs it
     n_rows: int
     n_summed: int  # the rows of all the chunks that add to the same sums
     magnitude: float  # no value is larger
@@ -123,7 +126,8 @@ def prepare(
     team = Static(min(device.max_team, _team_width(n_terms)))
     slack = 1 + (n_terms + 16) * 2.0**-23
     n_summed, rest = whole.n_rows if whole else n_rows, (unit, least, team, slack, n_workers)
-    return Samples(device, rows, n_rows, n_summed, magnitude, typical, relative, *rest)
+    packed = functools.cache(functools.partial(_with_panel, device, rows))
+    return Samples(device, rows, packed, n_rows, n_summed, magnitude, typical, relative, *rest)
 
 
 def make_centers(samples: Samples, values: Array, ranks: Array | None = None) -> Centers:
@@ -194,9 +198,17 @@ def _dense_panel(device: Device, n_positions: int, depth: int) -> Panel:
 
 def _dense_rows(device: Device, values: Array, whole: Whole | None) -> tuple[DenseRows, float]:
     frame = choose_frame(device, device.upload(whole.sample) if whole else values)
-    panel, as_columns = pack_rows(device, frame, values), Static(not device.tile.one_layout)
+    granule, unused = device.tile.depth_granule, device.empty(1, np.float32)
+    panel = Panel(unused, unused, unused, _round_up(values.shape[1], granule))
+    as_columns = Static(not device.tile.one_layout)
     rows = DenseRows(values, values.shape[1], panel, frame.unit, frame, as_columns)
     return rows, 2.0**6 / frame.scale
+
+
+def _with_panel(device: Device, rows: Rows) -> Rows:
+    if isinstance(rows, SparseRows):
+        return rows
+    return rows._replace(panel=pack_rows(device, rows.frame, rows.values))
 
 
 def _sparse_rows(

@@ -12,17 +12,18 @@ from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial.distance import cdist
 
+from .greedy import greedy_picks, suits_host, trial_count
 from .potentials import draw_targets, find_targets
-from .rounds import Pool, add_centers, bring_nearer, pool_potentials, trial_count, whole_pool
+from .rounds import Pool, add_centers, bring_nearer, pool_potentials, whole_pool
 from .samples import Samples, Weights, copy_rows
 
 # A larger pool costs time in proportion, and brings the seeds closer to those from all rows.
 _POOL_ROWS_PER_CLUSTER, _FEWEST_POOL_ROWS = 64, 2**14
 _POOL_LIFE = 0.25  # the share of its potential at which a pool is drawn anew
-# Up to these many values, and values times clusters, a round's launches cost more than its work.
-_SMALL_VALUES, _SMALL_WORK = 2**17, 2**21
+_FEW_ROWS = (
+    2**17
+)  # up to this many, a pass over the rows is cheap enough to draw as scikit-learn does
 
 
 class Population(Protocol):
@@ -76,7 +77,7 @@ def draw_different(
     n_rows: int, weights: NDArray[np.float64] | None, count: int, rng: np.random.RandomState
 ) -> NDArray[Any]:
     """`count` different numbers below `n_rows`, drawn by weight."""
-    if weights is None and n_rows > _SMALL_VALUES:  # spares a pass over the rows
+    if weights is None and n_rows > _FEW_ROWS:  # spares a pass over the rows
         return np.random.default_rng(rng.randint(2**31 - 1)).choice(n_rows, count, False)
     weights = np.ones(n_rows) if weights is None else weights
     if (n_weighted := np.count_nonzero(weights)) < count:
@@ -89,8 +90,8 @@ def draw_different(
 def plus_plus_rows(samples: Samples, n_clusters: int, rng: np.random.RandomState) -> NDArray[Any]:
     """The rows that greedy k-means++ picks. Some repeat if too few rows differ."""
     shape = samples.n_rows, samples.rows.n_features
-    if _is_small(shape, n_clusters):
-        return _one_at_a_time(samples, n_clusters, trial_count(n_clusters), rng)
+    if suits_host(shape, n_clusters):
+        return _one_at_a_time(samples, n_clusters, rng)
     population = _InMemory(samples, n_clusters)
     if uses_pools(shape, n_clusters):
         return pooled_rows(population, n_clusters, rng)
@@ -103,7 +104,7 @@ def plus_plus_rows(samples: Samples, n_clusters: int, rng: np.random.RandomState
 
 def uses_pools(shape: tuple[int, int], n_clusters: int) -> bool:
     """Whether `plus_plus_rows` is `pooled_rows`, or works on all the rows at once."""
-    return shape[0] >= 2 * _pool_size(n_clusters) and not _is_small(shape, n_clusters)
+    return shape[0] >= 2 * _pool_size(n_clusters) and not suits_host(shape, n_clusters)
 
 
 def pooled_rows(
@@ -124,10 +125,6 @@ def pooled_rows(
     return np.resize(chosen, n_clusters)
 
 
-def _is_small(shape: tuple[int, int], n_clusters: int) -> bool:
-    return shape[0] * shape[1] <= min(_SMALL_VALUES, _SMALL_WORK // n_clusters)
-
-
 def _pool_size(n_clusters: int) -> int:
     return max(_POOL_ROWS_PER_CLUSTER * n_clusters, _FEWEST_POOL_ROWS)
 
@@ -141,18 +138,12 @@ def _host_weights(samples: Samples) -> NDArray[np.float64]:
     return np.broadcast_to(weights, samples.n_rows)
 
 
-def _one_at_a_time(
-    samples: Samples, n_clusters: int, n_trials: int, rng: np.random.RandomState
-) -> NDArray[Any]:
-    """The textbook loop, on the host. It uses `rng` as scikit-learn does, so it picks alike."""
+def _one_at_a_time(samples: Samples, n_clusters: int, rng: np.random.RandomState) -> NDArray[Any]:
+    """It uses `rng` as scikit-learn does, so it picks alike."""
     points = samples.device.download(copy_rows(samples, np.arange(samples.n_rows)))
-    points, weights = points.astype(np.float64, copy=False), _host_weights(samples)
-    chosen = [rng.choice(len(points), p=weights / weights.sum())]
-    potentials = cdist(points[chosen], points, "sqeuclidean")[0] * weights
-    while len(chosen) < n_clusters and (totals := potentials.cumsum())[-1] > 0:
-        candidates = totals.searchsorted(rng.uniform(size=n_trials) * totals[-1])
-        trials = np.minimum(cdist(points[candidates], points, "sqeuclidean") * weights, potentials)
-        best = trials.sum(axis=1).argmin()
-        chosen.append(candidates[best])
-        potentials = trials[best]
-    return np.resize(chosen, n_clusters)
+    weights = _host_weights(samples)
+    first = rng.choice(len(points), p=weights / weights.sum())
+    differences = points - points[first]
+    potentials = np.einsum("ij,ij->i", differences, differences) * weights
+    chances = rng.uniform(size=(n_clusters - 1, trial_count(n_clusters)))
+    return np.resize([first, *greedy_picks(points, weights, potentials, chances)], n_clusters)

@@ -6,15 +6,35 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn import cluster
+from sklearn.base import clone
 from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_gpu_manifold import KMeans
 from sklearn_gpu_manifold.backend import Device
-from sklearn_gpu_manifold.kmeans import sums
+from sklearn_gpu_manifold.kmeans import assignment, grouping, sums
 
-FORMS = pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
 DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+
+
+@pytest.fixture(params=["direct", "tiled"])
+def route(request, monkeypatch):
+    """Dense rows take this route at any size, if the device has it."""
+    take_route(request.param, monkeypatch)
+
+
+@pytest.fixture(params=["direct", "tiled", "sparse"])
+def form(request, monkeypatch):
+    take_route(request.param, monkeypatch)
+    return sparse.csr_array if request.param == "sparse" else np.asarray
+
+
+def take_route(name, monkeypatch):
+    def is_direct(samples, n_clusters, once):
+        return name == "direct" and not samples.device.is_wide
+
+    monkeypatch.setattr(assignment, "is_direct", is_direct)
+    monkeypatch.setattr(grouping, "is_direct", is_direct)
 
 
 def blobs(n_rows, n_features, dtype=np.float64):
@@ -42,7 +62,6 @@ def assert_same_fit(model, peer):
     assert model.inertia_ == pytest.approx(peer.inertia_, rel=1e-11)
 
 
-@FORMS
 @pytest.mark.parametrize(
     ("n_rows", "n_features", "n_clusters"),
     [(2049, 1, 17), (5000, 2, 1100), (3000, 31, 129), (1023, 33, 65), (1500, 129, 200)],
@@ -55,7 +74,6 @@ def test_follows_scikit_learn(device_name, form, n_rows, n_features, n_clusters)
     assert_same_fit(model, cluster.KMeans(**options).fit(X))
 
 
-@FORMS
 @pytest.mark.parametrize("tol", [1e-1, 1e-2, 1e-3])
 def test_tolerance_is_relative_to_the_variance(device_name, form, tol):
     X = np.maximum(blobs(2000, 6) * 7 + 20, 0)
@@ -64,7 +82,6 @@ def test_tolerance_is_relative_to_the_variance(device_name, form, tol):
     assert_same_fit(model, cluster.KMeans(**options).fit(X))
 
 
-@FORMS
 def test_empty_clusters_are_refilled_as_in_scikit_learn(device_name, form):
     X = blobs(1000, 5)
     start = X[:80].copy()
@@ -77,7 +94,6 @@ def test_empty_clusters_are_refilled_as_in_scikit_learn(device_name, form):
     assert model.inertia_ == pytest.approx(cluster.KMeans(80, init=start, tol=0).fit(X).inertia_)
 
 
-@FORMS
 def test_integer_weights_act_as_repeated_rows(device_name, form):
     X, weights = blobs(900, 4), np.random.default_rng(0).integers(0, 4, 900)
     start = np.vstack([X[:29], np.full(4, 99.0)])
@@ -101,7 +117,6 @@ def test_tiny_weights_keep_their_digits(device_name, dtype):
     assert_allclose(model.cluster_centers_, means, rtol=20 * np.finfo(dtype).eps)
 
 
-@FORMS
 @DTYPES
 @pytest.mark.parametrize("trouble", ["outlier", "column", "constant column", "shift", "ties"])
 def test_hard_data_gets_exact_labels_and_means(device_name, form, dtype, trouble):
@@ -124,7 +139,7 @@ def test_hard_data_gets_exact_labels_and_means(device_name, form, dtype, trouble
 
 @DTYPES
 @pytest.mark.parametrize(("shift", "scale"), [(1e5, 1), (1e6, 1), (0, 1e-12), (0, 1e18)])
-def test_quality_does_not_depend_on_place_or_scale(device_name, dtype, shift, scale):
+def test_quality_does_not_depend_on_place_or_scale(device_name, route, dtype, shift, scale):
     X = (blobs(3000, 50) * scale + shift).astype(dtype)
     model = KMeans(12, random_state=0, n_init=3, device=device_name).fit(X)
     peer = cluster.KMeans(12, random_state=0, n_init=3).fit((X.astype("f8") - shift) / scale)
@@ -133,7 +148,7 @@ def test_quality_does_not_depend_on_place_or_scale(device_name, dtype, shift, sc
     assert_allclose(model.transform(X), cdist(X, model.cluster_centers_), rtol=1e-5)
 
 
-def test_ties_go_to_the_first_centre(device_name):
+def test_ties_go_to_the_first_centre(device_name, route):
     grid = np.indices((40, 40), np.float32).reshape(2, -1).T
     centers = np.random.default_rng(0).permutation(grid[(grid % 2 == 0).all(axis=1)])
     weights = (grid % 2 == 0).all(axis=1)  # holds the centres still
@@ -148,7 +163,6 @@ def test_close_rows_keep_their_inertia(device_name):
     assert model.inertia_ == pytest.approx(4e-8, rel=0.01)
 
 
-@FORMS
 @pytest.mark.parametrize("value", [0, 0.1])
 def test_equal_rows_are_one_cluster(device_name, form, value):
     X = np.full((3001, 50), value, np.float32)
@@ -167,7 +181,7 @@ def test_weighted_copies_do_not_pass_empty_clusters_around(device_name):
     assert model.n_iter_ < 5
 
 
-def test_half_the_rows_may_be_copies(device_name):
+def test_half_the_rows_may_be_copies(device_name, route):
     X = blobs(4000, 40, np.float32)
     X[::2] = X[0]
     model = KMeans(30, init="random", n_init=1, random_state=0, device=device_name).fit(X)
@@ -175,14 +189,29 @@ def test_half_the_rows_may_be_copies(device_name):
     assert_nearest(model, X)
 
 
-@FORMS
-def test_threads_shared_sums_and_a_gpus_layout_change_no_bit(form, monkeypatch):
-    X = form(blobs(9000, 30, np.float32))
-    fits = [KMeans(140, random_state=0, device="cpu", n_jobs=n).fit(X) for n in (1, 2)]
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
+@pytest.mark.parametrize("n_clusters", [8, 140])
+def test_threads_shared_sums_and_a_gpus_layout_change_no_bit(form, n_clusters, monkeypatch):
+    X = form(blobs(20_000, 30, np.float32))
+    model = KMeans(n_clusters, max_iter=20, random_state=0, device="cpu")
+    fits = [clone(model).set_params(n_jobs=n).fit(X) for n in (1, 2)]
     monkeypatch.setattr(sums, "_PRIVATE_ELEMENTS", -1)
-    fits.append(KMeans(140, random_state=0, device="cpu").fit(X))
+    fits.append(clone(model).fit(X))
+    model.set_params(init="random", n_init=1)
+    narrow = clone(model).fit(X)
     monkeypatch.setattr(Device, "is_wide", True)
-    fits.append(KMeans(140, random_state=0, device="cpu").fit(X))
-    for fit in fits[1:]:
-        assert_array_equal(fit.cluster_centers_, fits[0].cluster_centers_)
-        assert fit.inertia_ == fits[0].inertia_
+    for fit, other in (fits[:2], fits[1:], (narrow, model.fit(X))):
+        assert_array_equal(fit.cluster_centers_, other.cluster_centers_)
+        assert fit.inertia_ == other.inertia_
+
+
+@pytest.mark.parametrize("n_features", [3, 20, 64, 70])
+def test_the_routes_agree_where_rounding_decides(device_name, n_features, monkeypatch):
+    rng = np.random.default_rng(0)
+    centers = rng.normal(size=(12, n_features)).astype(np.float32)
+    X = (centers[rng.integers(12, size=3000)] + centers[rng.integers(12, size=3000)]) / 2
+    model = KMeans(12, init=centers, device=device_name).fit(centers)
+    take_route("direct", monkeypatch)
+    direct = model.predict(X)
+    take_route("tiled", monkeypatch)
+    assert_array_equal(model.predict(X), direct)

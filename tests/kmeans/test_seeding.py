@@ -1,5 +1,7 @@
 """The seeds are as good as those of scikit-learn's greedy k-means++."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -9,10 +11,22 @@ from sklearn.datasets import load_digits, make_blobs
 from sklearn.metrics import pairwise_distances_argmin_min
 
 from sklearn_gpu_manifold import KMeans
-from sklearn_gpu_manifold.kmeans import prepare
+from sklearn_gpu_manifold.kmeans import greedy, prepare, rounds
 from sklearn_gpu_manifold.kmeans.potentials import draw, measure_potentials
 from sklearn_gpu_manifold.kmeans.seeding import plus_plus_rows, random_rows
 from sklearn_gpu_manifold.matrices import upload_matrix
+
+
+@pytest.fixture
+def in_rounds(monkeypatch):
+    """No input is small enough for the host."""
+    monkeypatch.setattr(greedy, "_WORK", 0)
+
+
+@pytest.fixture(params=["host", "rounds"])
+def route(request):
+    if request.param == "rounds":
+        request.getfixturevalue("in_rounds")
 
 
 def samples_of(device, X, weights=None):
@@ -24,20 +38,24 @@ def seeds(device, X, n_clusters, seed=0, weights=None):
     return plus_plus_rows(samples_of(device, X, weights), n_clusters, np.random.RandomState(seed))
 
 
-def potential(X, rows):
-    return np.square(pairwise_distances_argmin_min(X, X[rows])[1]).sum()
+def potential(X, rows, weights=1):
+    return np.square(pairwise_distances_argmin_min(X, X[rows])[1]).dot(
+        np.broadcast_to(weights, len(X))
+    )
 
 
 @pytest.mark.parametrize("init", ["k-means++", "random"])
-def test_a_small_fit_is_scikit_learns_for_the_same_seed(device_name, init):
-    X = np.random.default_rng(0).normal(size=(400, 5))
-    model = KMeans(9, init=init, random_state=3, device=device_name).fit(X)
-    peer = cluster.KMeans(9, init=init, random_state=3).fit(X)
+@pytest.mark.parametrize("shape", [(400, 5), (97, 300)])
+def test_a_small_fit_is_scikit_learns_for_the_same_seed(device_name, init, shape):
+    X, weights = np.random.default_rng(0).normal(size=shape), np.arange(shape[0]) % 3 + 1
+    options = {"n_clusters": 9, "init": init, "n_init": 3, "random_state": 3}
+    model = KMeans(**options, device=device_name).fit(X, sample_weight=weights)
+    peer = cluster.KMeans(**options).fit(X, sample_weight=weights)
     assert_allclose(model.cluster_centers_, peer.cluster_centers_)
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
-def test_rounds_match_the_greedy_loop(device, form):
+def test_rounds_match_the_greedy_loop(device, in_rounds, form):
     X = load_digits().data.astype(np.float32)
     ours = np.mean([potential(X, seeds(device, form(X), 150, seed)) for seed in range(3)])
     theirs = [cluster.kmeans_plusplus(X, 150, random_state=seed)[1] for seed in range(3)]
@@ -45,15 +63,29 @@ def test_rounds_match_the_greedy_loop(device, form):
     assert ours <= 1.02 * np.mean([potential(X, rows) for rows in theirs])
 
 
-def test_a_pool_finds_every_cluster_however_small(device):
-    sizes = [4000] * 10 + [3] * 30
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_many_centres_take_few_rounds_and_lose_nothing(device, in_rounds, monkeypatch, is_weighted):
+    X = make_blobs(6000, 8, centers=200, random_state=0)[0].astype(np.float32)
+    weights = np.where(X[:, 0] > 0, 30.0, 1.0) if is_weighted else np.ones(len(X))
+    monkeypatch.setattr(rounds, "gains", rate := Mock(wraps=rounds.gains))
+    ours = seeds(device, X, 1000, weights=weights if is_weighted else None)
+    theirs = cluster.kmeans_plusplus(X.astype(float), 1000, sample_weight=weights, random_state=0)[
+        1
+    ]
+    assert len(set(ours)) == 1000
+    assert potential(X, ours, weights) <= 1.03 * potential(X, theirs, weights)
+    assert rate.call_count < 50
+
+
+def test_a_pool_finds_every_cluster_however_small(device, route):
+    sizes = [6000] * 10 + [3] * 30
     X, y = make_blobs(sizes, 6, cluster_std=0.01, random_state=0)
     assert len(set(y[seeds(device, X.astype(np.float32), 40)])) == 40
 
 
-def test_rows_without_weight_are_never_seeds(device):
-    X = np.random.default_rng(0).normal(size=(40_000, 4)).astype(np.float32)
-    weights = np.arange(40_000) % 2.0
+def test_rows_without_weight_are_never_seeds(device, route):
+    X = np.random.default_rng(0).normal(size=(80_000, 4)).astype(np.float32)
+    weights = np.arange(80_000) % 2.0
     X[::2] *= 100
     rows = seeds(device, X, 30, weights=weights)
     assert len(set(rows)) == 30
@@ -62,8 +94,8 @@ def test_rows_without_weight_are_never_seeds(device):
     assert weights[random_rows(samples, 30, np.random.RandomState(0))].all()
 
 
-def test_seeds_repeat_only_once_every_distinct_row_is_taken(device):
-    X = np.tile(np.random.default_rng(0).normal(size=(7, 4)).astype(np.float32), (6000, 1))
+def test_seeds_repeat_only_once_every_distinct_row_is_taken(device, route):
+    X = np.tile(np.random.default_rng(0).normal(size=(7, 4)).astype(np.float32), (12_000, 1))
     assert len(set(seeds(device, X, 10)[:7] % 7)) == 7
 
 
@@ -83,7 +115,7 @@ def test_draws_are_in_proportion_to_potential(device):
     assert_allclose(np.bincount(rows // 200), 10_000, rtol=0.05)
 
 
-def test_a_seed_repeats_the_fit(device_name):
+def test_a_seed_repeats_the_fit(device_name, route):
     X = load_digits().data.astype(np.float32)
     first, second = (KMeans(100, random_state=1, device=device_name).fit(X) for _ in range(2))
     assert_array_equal(first.cluster_centers_, second.cluster_centers_)

@@ -1,0 +1,230 @@
+"""An assignment without the tile, for a CPU and few centres or short rows.
+
+There, packing a row and ranking its scores take longer than measuring it against every centre.
+Each row keeps one lower bound, for all the other centres (Hamerly, "Making k-means even faster",
+2010).
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..backend import (
+    ALONE,
+    Array,
+    Item,
+    Local,
+    Scalar,
+    Static,
+    advance,
+    as_element,
+    device_function,
+    group_barrier,
+    group_id,
+    group_share,
+    kernel,
+)
+from .abreast import SHORT_ROW, Batch, fill_batch, make_batch, measure_batch
+from .bounds import HAS_MOVED, IS_HALTED, TINY, Bounds, Drift, Queue, loosen, upper_bound
+from .lists import end_list, list_if, start_list
+from .rows import Centers, DenseRows, nearer_center
+from .samples import Samples, Weights
+from .sums import Sums, move_row
+
+_BLOCK_ROWS = 1024  # with a batch, their list fits the 32 KiB of local memory that OpenCL promises
+_LABELLED_ROWS = 2**15
+_LANES = 16
+# Where the tile becomes quicker: sooner in iterations, which pack the rows once and use its groups.
+_FEW_CENTERS, _FEW_CENTER_BYTES = 8, 6000
+_FEW_CENTERS_ONCE, _FEW_CENTER_BYTES_ONCE, _FEW_ROW_BYTES_ONCE = 12, 16_000, 64
+_BYTES_TO_RANK = 8  # a centre's cost beside that of its values
+
+
+class _Leaders(NamedTuple):
+    """Local memory for the two least squared distances of each row in a batch."""
+
+    least: Array
+    second: Array
+    center: Array  # that of the least
+
+
+def is_direct(samples: Samples, n_clusters: int, once: bool) -> bool:
+    """Whether this route is the quicker. With `once`, no later iteration follows."""
+    rows = samples.rows
+    if samples.device.is_wide or not isinstance(rows, DenseRows):
+        return False
+    row_bytes = rows.n_features * samples.dtype.itemsize
+    n_bytes = n_clusters * (row_bytes + _BYTES_TO_RANK)
+    if not once:
+        return n_clusters <= _FEW_CENTERS or n_bytes <= _FEW_CENTER_BYTES
+    is_small = n_bytes <= _FEW_CENTER_BYTES_ONCE and rows.n_features <= SHORT_ROW
+    return is_small or n_clusters <= _FEW_CENTERS_ONCE or row_bytes <= _FEW_ROW_BYTES_ONCE
+
+
+def label_directly(samples: Samples, centers: Centers) -> Array:
+    """The int32 position of each row's nearest centre."""
+    device, n_rows, batch = samples.device, samples.n_rows, make_batch(samples.dtype)
+    nearest, size = device.empty(n_rows, np.int32), samples.share(n_rows, _LABELLED_ROWS)
+    device.for_each_group(
+        _label_block,
+        -(-n_rows // size),
+        *(samples.rows, centers, samples.slack, n_rows, size, nearest),
+        *(batch, _make_leaders(samples, batch), Local(np.int32, batch.size)),
+        lanes=_LANES,
+    )
+    return nearest
+
+
+def assign_directly(
+    samples: Samples,
+    centers: Centers,
+    bounds: Bounds,
+    drift: Drift,
+    queue: Queue,
+    sums: Sums,
+    subset: Array | None,
+) -> None:
+    """`assign_rows`, with all centres in one group. Of the queue it uses only the counters."""
+    n_rows, batch, one = queue.rows.size, make_batch(samples.dtype), Static(1)
+    size = samples.share(n_rows, _BLOCK_ROWS)
+    is_fixed = sums.is_private or samples.n_workers == 1
+    n_workers = samples.n_workers if is_fixed else -(-n_rows // size)
+    samples.device.for_each_group(
+        _assign_blocks,
+        n_workers,
+        *(n_workers, samples.rows, samples.weights, centers),
+        *(bounds._replace(n_groups=one, row_stride=one), drift, queue.counters, sums, n_rows, size),
+        *(subset is not None, queue.rows if subset is None else subset),
+        *(batch, _make_leaders(samples, batch), Local(np.int32, _BLOCK_ROWS), Local(np.int32, 1)),
+        lanes=_LANES,
+    )
+
+
+def _make_leaders(samples: Samples, batch: Batch) -> _Leaders:
+    reals = Local(samples.dtype, batch.size)
+    return _Leaders(reals, reals, Local(f"int{8 * samples.dtype.itemsize}", batch.size))
+
+
+@kernel
+def _label_block(
+    item: Item,
+    rows: DenseRows,
+    centers: Centers,
+    slack: float,
+    n_rows: int,
+    size: int,
+    nearest: Array,
+    batch: Batch,
+    leaders: _Leaders,
+    listed: Array,
+) -> None:
+    """A group owns a block of rows, and writes their centres."""
+    stop = min((group_id(item) + 1) * size, n_rows)
+    for start in range(group_id(item) * size, stop, batch.size):
+        for slot in group_share(item, 0, batch.size):
+            listed[slot] = start + slot
+        group_barrier(item)
+        count = min(batch.size, stop - start)
+        _find_leaders(item, rows, centers, slack, listed, count, batch, leaders)
+        for slot in group_share(item, 0, count):
+            nearest[start + slot] = leaders.center[slot]
+        group_barrier(item)
+
+
+@kernel
+def _assign_blocks(
+    item: Item,
+    n_workers: int,
+    rows: DenseRows,
+    weights: Weights,
+    centers: Centers,
+    bounds: Bounds,
+    drift: Drift,
+    counters: Array,
+    sums: Sums,
+    n_rows: int,
+    size: int,
+    has_subset: int,
+    subset: Array,
+    batch: Batch,
+    leaders: _Leaders,
+    doubtful: Array,
+    count: Array,
+) -> None:
+    """A group takes blocks of rows in turn. It writes their centres and bounds, and their moves."""
+    if counters[IS_HALTED]:
+        return
+    copy = group_id(item) % sums.n_copies
+    for start in range(group_id(item) * size, n_rows, n_workers * size):
+        start_list(item, count)
+        for index in group_share(item, start, min(start + size, n_rows)):
+            row = subset[index] if has_subset else index
+            list_if(item, loosen(bounds, drift, row), doubtful, count, row)
+        n_doubtful = end_list(item, count)
+        for base in range(0, n_doubtful, batch.size):
+            listed, n_listed = advance(doubtful, base), min(batch.size, n_doubtful - base)
+            _find_leaders(item, rows, centers, bounds.slack, listed, n_listed, batch, leaders)
+            for slot in group_share(item, 0, n_listed):
+                row, best = np.int64(listed[slot]), np.int64(leaders.center[slot])
+                own, upper = np.int64(bounds.nearest[row]), upper_bound(bounds, leaders.least[slot])
+                if own < 0 and upper > bounds.upper[row]:
+                    continue
+                bounds.nearest[row], bounds.upper[row] = best, upper
+                bounds.lower[row] = math.sqrt(np.float32(leaders.second[slot]))
+                if best != own and sums.n_limbs > 0:
+                    move_row(ALONE, sums, copy, rows, weights, row, own, best)
+                    if counters[HAS_MOVED] == 0:
+                        counters[HAS_MOVED] = 1
+
+
+@device_function
+def _find_leaders(
+    item: Item,
+    rows: DenseRows,
+    centers: Centers,
+    slack: float,
+    listed: Array,
+    count: int,
+    batch: Batch,
+    leaders: _Leaders,
+) -> None:
+    """Rank the centres for `count` listed rows. Long rows and close calls are taken one by one."""
+    for slot in group_share(item, 0, batch.size):
+        leaders.least[slot] = leaders.second[slot] = np.float32(np.inf)
+    if rows.n_features <= SHORT_ROW:
+        fill_batch(item, batch, rows, listed, count)
+        for center in range(centers.size):
+            values = advance(centers.values, center * rows.n_features)
+            measure_batch(item, batch, values, rows.n_features)
+            _admit(item, leaders, batch, as_element(leaders.center, center))
+    for slot in group_share(item, 0, count):
+        if leaders.second[slot] <= leaders.least[slot] * (slack * slack) + np.float32(TINY * TINY):
+            _rank_exactly(rows, centers, np.int64(listed[slot]), leaders, slot)
+
+
+@device_function
+def _admit(item: Item, leaders: _Leaders, batch: Batch, center: Scalar) -> None:
+    """Take the batch's distances to one centre into the leaders, in a form that vectorises."""
+    for slot in group_share(item, 0, batch.size):
+        new, old, second = batch.squares[slot], leaders.least[slot], leaders.second[slot]
+        greater = new if new > old else old
+        leaders.second[slot] = greater if greater < second else second
+        leaders.least[slot] = new if new < old else old
+        leaders.center[slot] = center if new < old else leaders.center[slot]
+
+
+@device_function
+def _rank_exactly(
+    rows: DenseRows, centers: Centers, row: Scalar, leaders: _Leaders, slot: int
+) -> None:
+    """Go by `center_distance` and its rounding, so that every route gives the same label."""
+    least = second = as_element(rows.values, np.inf)
+    best = -1
+    for other in range(centers.size):
+        distance = rows.center_distance(ALONE, row, centers, other)
+        best, least, _, distance = nearer_center(centers, best, least, other, distance)
+        second = min(second, distance)
+    leaders.least[slot], leaders.second[slot], leaders.center[slot] = least, second, best

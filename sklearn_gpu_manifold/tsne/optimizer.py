@@ -136,6 +136,7 @@ class _Descent:
             for _ in range(length):
                 self._steps[self.iteration % 2]()
                 self.iteration += 1
+            self._device.synchronize()  # this wait hears Ctrl-C, and reading a sum does not
 
     def progress(self) -> tuple[float, float, float]:
         """The phase's objective, the divergence and the gradient's norm, before the last step."""

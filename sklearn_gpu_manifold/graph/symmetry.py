@@ -8,6 +8,7 @@ import numpy as np
 
 from ..backend import Array, Device, Scalar, Team, as_element, device_function, kernel
 from ..matrices import Csr
+from .bisection import first_not_below
 from .structure import sort_rows, transposed
 
 # On a GPU, rows are merged in pieces of about this many entries, so that neighbouring lanes share
@@ -74,14 +75,7 @@ def symmetrize(device: Device, graph: Csr, rule: Rule) -> Csr:
 @device_function
 def _first_from(matrix: Csr, row: int, column: Scalar) -> int:
     """The place of a sorted row's first entry from `column` on."""
-    low, high = matrix.indptr[row], matrix.indptr[row + 1]
-    while low < high:
-        middle = (low + high) >> 1
-        if matrix.indices[middle] < column:
-            low = middle + 1
-        else:
-            high = middle
-    return low
+    return first_not_below(matrix.indices, matrix.indptr[row], matrix.indptr[row + 1], column)
 
 
 @device_function

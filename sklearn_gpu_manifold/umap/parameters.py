@@ -14,19 +14,21 @@ from .curve import Curve, fit_curve
 from .start import START_NAMES
 from .supervision import LABEL_METRICS
 
+_WIDEST_UNIT = 1e6  # of the curve, or its inverse: float32 must hold powers of it
 _FROM_ZERO = Interval(Real, 0, None, closed="left")
 _POSITIVE = Interval(Real, 0, None, closed="neither")
+_STRENGTH = Interval(Real, 0, 1e6, closed="both")  # far more would overflow a squared force
 _SHARE = Interval(Real, 0, 1, closed="both")
 
 LAYOUT_CONSTRAINTS: dict[str, Any] = {
     "n_components": [Interval(Integral, 1, None, closed="left")],
     "n_epochs": [None, Interval(Integral, 0, None, closed="left")],
-    "learning_rate": [_FROM_ZERO],
+    "learning_rate": [_STRENGTH],
     "init": [StrOptions(START_NAMES), "array-like"],
     "min_dist": [_FROM_ZERO],
-    "spread": [_POSITIVE],
-    "repulsion_strength": [_FROM_ZERO],
-    "negative_sample_rate": [_FROM_ZERO],
+    "spread": [Interval(Real, 1 / _WIDEST_UNIT, _WIDEST_UNIT, closed="both")],
+    "repulsion_strength": [_STRENGTH],
+    "negative_sample_rate": [_STRENGTH],
     "a": [None, _POSITIVE],
     "b": [None, _POSITIVE],
     "random_state": ["random_state"],
@@ -68,6 +70,11 @@ _MOST_ROWS_FOR_A_LONG_RUN = 10_000
 def chosen_curve(spread: float, min_dist: float, a: float | None, b: float | None) -> Curve:
     """The curve of `a` and `b` if both are given, else that of `spread` and `min_dist`."""
     if a is not None and b is not None:
+        if abs(math.log(a)) > 2 * b * math.log(_WIDEST_UNIT):
+            raise ValueError(
+                f"With a = {a} and b = {b}, the curve falls to one half at a distance outside "
+                f"{1 / _WIDEST_UNIT:g} to {_WIDEST_UNIT:g}."
+            )
         return Curve(float(a), float(b))
     if min_dist > spread:
         raise ValueError(f"min_dist = {min_dist} must be at most spread = {spread}.")

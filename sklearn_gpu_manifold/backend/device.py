@@ -16,7 +16,7 @@ from .declarations import Array
 from .fourier import Convolution
 from .memory import budget, in_units
 from .signature import Signature, Style, flatten
-from .threads import fork_safe_lock
+from .threads import fork_safe_lock, interrupts_deferred
 from .tile import PORTABLE_TILE, TileShape
 
 Shape = int | tuple[int, ...]
@@ -223,7 +223,8 @@ class Device(ABC):
         signature = Signature(kernel, style, width, flatten(arguments, self._array_type, values))
         program = self._programs.get(signature)
         if program is None:
-            with _compile_lock:
+            # An interrupt between two of llvmlite's steps makes it free a module twice.
+            with _compile_lock, interrupts_deferred():
                 program = self._programs.get(signature) or self._load(signature)
                 self._programs[signature] = program
         self._launch(program, signature, int(count), values)

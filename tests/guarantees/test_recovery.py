@@ -124,6 +124,24 @@ def test_ctrl_c_ends_an_endless_launch_on_every_thread():
     assert_array_equal(out, stopped)
 
 
+@pytest.mark.usefixtures("ctrl_c_is_heard")
+def test_ctrl_c_waits_for_the_compiler(monkeypatch):
+    cpu, out = select_device("cpu"), np.zeros(2, np.uint32)
+    load = cpu._load
+
+    def interrupted_load(signature):
+        signal.raise_signal(signal.SIGINT)
+        return load(signature)
+
+    monkeypatch.setattr(cpu, "_programs", {})
+    monkeypatch.setattr(cpu, "_load", interrupted_load)
+    with pytest.raises(KeyboardInterrupt):
+        cpu.for_each(churn, 2, out)
+    assert len(cpu._programs) == 1
+    assert not out.any()
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
 @pytest.fixture
 def older_objects_ignored():
     gc.freeze()

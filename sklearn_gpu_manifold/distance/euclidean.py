@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backend import Array, Scalar, as_element, device_function
+from ..backend import ALONE, Array, Scalar, device_function, team_squared_distance
 
 SAMPLED_ROWS = 31
 """Enough rows for `median_row`."""
@@ -22,11 +22,7 @@ LARGEST_SAFE = 2.0 ** _SAFE_EXPONENTS[-1]
 @device_function
 def squared_distance(left: Array, right: Array, n_features: int) -> Scalar:
     """The squared distance between two rows, by differences. It is the same both ways round."""
-    total = as_element(left, 0)
-    for feature in range(n_features):
-        difference = left[feature] - right[feature]
-        total += difference * difference
-    return total
+    return team_squared_distance(ALONE, left, right, n_features)
 
 
 def median_row(sample: NDArray[Any]) -> tuple[NDArray[Any], float]:

@@ -19,6 +19,7 @@ from ..backend import (
     Team,
     advance,
     as_element,
+    device_function,
     kernel,
     team_lane,
     team_max,
@@ -75,10 +76,23 @@ def _on_sphere(row: int, angles: Array, points: Array) -> None:
 def _to_unit(
     team: Team, row: int, values: Array, n_features: int, centre: int, root: int, units: Array
 ) -> None:
-    """A team owns a row. It divides by the largest feature first, so that no square overflows."""
+    """A team owns a row, and writes its unit vector and the added feature."""
     source, unit = advance(values, row * n_features), advance(units, row * (n_features + 1))
-    zero, one = as_element(values, 0), as_element(values, 1)
-    scale = as_element(values, np.float32(0.5)) if centre else one  # no difference overflows
+    has_direction = write_unit_vector(team, source, n_features, centre, root, unit)
+    if team_lane(team) == 0:
+        unit[n_features] = as_element(units, 0) if has_direction else as_element(units, 1)
+
+
+@device_function
+def write_unit_vector(
+    team: Team, source: Array, n_features: int, centre: int, root: int, unit: Array
+) -> bool:
+    """Scale a vector to length 1, or write zeros and return False if it has no direction.
+
+    It divides by the largest feature first, so that no square overflows.
+    """
+    zero, one = as_element(unit, 0), as_element(unit, 1)
+    scale = as_element(unit, np.float32(0.5)) if centre else one  # no difference overflows
     shift = source[0] * scale if centre else zero  # exact, as subtracting the mean at once is not
     largest = total = norm = zero
     for feature in team_share(team, 0, n_features):
@@ -89,7 +103,7 @@ def _to_unit(
         value = (source[feature] * scale - shift) / divisor
         unit[feature] = math.sqrt(value) if root else value
         total += value
-    mean = team_sum(team, total) / as_element(values, n_features) if centre else zero
+    mean = team_sum(team, total) / as_element(unit, n_features) if centre else zero
     for feature in team_share(team, 0, n_features):
         unit[feature] -= mean
         norm += unit[feature] * unit[feature]
@@ -97,5 +111,4 @@ def _to_unit(
     inverse = one / norm if norm > 0 else zero
     for feature in team_share(team, 0, n_features):
         unit[feature] *= inverse
-    if team_lane(team) == 0:
-        unit[n_features] = zero if norm > 0 else one
+    return norm > 0

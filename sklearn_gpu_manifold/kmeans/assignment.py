@@ -48,6 +48,7 @@ from .lists import end_list, group_teams, list_if, start_list
 from .rows import Centers, Rows, nearer_center
 from .samples import Samples, Weights
 from .sums import Sums, move_row, no_sums
+from .vicinities import survey_vicinities
 
 _MOST_BLOCK_ROWS = 2048
 
@@ -65,7 +66,7 @@ def assign_once(
     samples: Samples, centers: Centers, bounds: Bounds, subset: Array | None = None
 ) -> None:
     """Assign all rows, or a `subset`, that have no centre yet. A centre must lie within `upper`."""
-    bounds = bounds._replace(n_groups=-(-centers.size // bounds.group_size))
+    bounds = bounds._replace(n_groups=-(-centers.size // bounds.group_size), has_vicinities=False)
     queue = make_queue(samples, samples.n_rows if subset is None else subset.size)
     assign = assign_directly if is_direct(samples, centers.size, once=True) else _assign_on_tiles
     assign(samples, centers, bounds, no_drift(samples, 1), queue, no_sums(samples), subset)
@@ -75,6 +76,7 @@ def assign_rows(
     samples: Samples, centers: Centers, bounds: Bounds, drift: Drift, queue: Queue, sums: Sums
 ) -> None:
     """Bring the rows' centres, their bounds and the sums up to date. It only launches kernels."""
+    survey_vicinities(samples, centers, bounds, drift, queue)
     is_plain = bounds.n_groups == 1 and is_direct(samples, centers.size, once=False)
     assign = assign_directly if is_plain else _assign_on_tiles
     assign(samples, centers, bounds, drift, queue, sums, None)

@@ -53,6 +53,8 @@ TINY = 2.0**-60  # a distance whose float32 square is about to underflow
 _ROUND_UP, _ROUND_DOWN = 1 + 2.0**-22, 1 - 2.0**-22
 _MOST_BLOCK_ROWS = 1024
 _LANES = 256
+# Vicinities take a launch and all the distances between centres, which a large input repays.
+_FEWEST_VALUES_TO_SURVEY, _VALUES_PER_SURVEYED = 2**19, 64
 
 
 class Bounds(NamedTuple):
@@ -66,6 +68,10 @@ class Bounds(NamedTuple):
     n_groups: int
     group_size: int  # a multiple of the tile's granule
     slack: float
+    # For each centre and group: the longest move in the centre's vicinity, and the least distance
+    # to a centre outside it.
+    vicinities: Array
+    has_vicinities: int
 
 
 class Queue(NamedTuple):
@@ -87,6 +93,8 @@ class Drift(NamedTuple):
 def make_bounds(samples: Samples, n_clusters: int, group_size: int) -> Bounds:
     """Bounds that say nothing yet."""
     device, n_rows, n_groups = samples.device, samples.n_rows, -(-n_clusters // group_size)
+    survey = n_clusters**2 * samples.rows.n_features * _VALUES_PER_SURVEYED
+    has_vicinities = samples.rows.values.size >= max(survey, _FEWEST_VALUES_TO_SURVEY)
     return Bounds(
         nearest=device.full(n_rows, -1, np.int32),
         upper=device.full(n_rows, np.inf, np.float32),
@@ -96,6 +104,8 @@ def make_bounds(samples: Samples, n_clusters: int, group_size: int) -> Bounds:
         n_groups=n_groups,
         group_size=group_size,
         slack=samples.slack,
+        vicinities=device.empty(2 * n_clusters * n_groups if has_vicinities else 1, np.float32),
+        has_vicinities=has_vicinities,
     )
 
 
@@ -234,19 +244,29 @@ def _queue_block(
 @device_function
 def loosen(bounds: Bounds, drift: Drift, row: Scalar) -> bool:
     """Widen a row's bounds by the drift. Return whether they now overlap."""
-    own, upper = bounds.nearest[row], bounds.upper[row]
+    own = bounds.nearest[row]
+    center = max(own, 0)
+    upper = (bounds.upper[row] + drift.centers[center]) * np.float32(_ROUND_UP)
     lower, least = advance(bounds.lower, row * bounds.row_stride), float_bits(np.float32(np.inf))
     for group in range(bounds.n_groups):  # every read before any write, so that reads overlap
-        least = min(least, float_bits(_loosened(bounds, drift, lower, group)))
-    upper = bounds.upper[row] = (upper + drift.centers[max(own, 0)]) * np.float32(_ROUND_UP)
+        least = min(least, float_bits(_loosened(bounds, drift, lower, group, center, upper)))
+    bounds.upper[row] = upper
     for group in range(bounds.n_groups):
-        lower[group * bounds.group_stride] = _loosened(bounds, drift, lower, group)
+        lower[group * bounds.group_stride] = _loosened(bounds, drift, lower, group, center, upper)
     return own < 0 or bits_float(least) <= upper + np.float32(TINY)
 
 
 @device_function
-def _loosened(bounds: Bounds, drift: Drift, lower: Array, group: int) -> Scalar:
-    bound = lower[group * bounds.group_stride] - bits_float(drift.groups[group])
+def _loosened(
+    bounds: Bounds, drift: Drift, lower: Array, group: int, center: Scalar, upper: Scalar
+) -> Scalar:
+    old = lower[group * bounds.group_stride]
+    bound = old - bits_float(drift.groups[group])
+    if bounds.has_vicinities:
+        pair = advance(bounds.vicinities, 2 * (center * bounds.n_groups + group))
+        near, far = old - pair[0], pair[1] - upper
+        tighter = near if near < far else far
+        bound = tighter if tighter > bound else bound
     return bound * np.float32(_ROUND_DOWN)
 
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from ..backend import Array
 from .assignment import assign_once
 from .bounds import Bounds, make_bounds
-from .greedy import greedy_picks, suits_host, trial_count
+from .greedy import greedy_picks, suits_host
 from .grouping import group_size
 from .potentials import Potentials, draw, measure_potentials
 from .ratings import Judges, Regions, gains, shares_left
@@ -65,26 +65,24 @@ def bring_nearer(pool: Pool, centers: Array) -> None:
 
 
 def add_centers(
-    pool: Pool, n_chosen: int, n_clusters: int, life: float, rng: np.random.RandomState
+    pool: Pool, n_chosen: int, goal: int, n_trials: int, life: float, rng: np.random.RandomState
 ) -> list[int]:
-    """More centres, until there are enough or the pool is down to `life` of its potential."""
-    potentials, n_missing = pool_potentials(pool), n_clusters - n_chosen
-    if suits_host((pool.rows.size, pool.samples.rows.n_features), n_missing):
-        return _on_host(
-            pool, potentials, rng.uniform(size=(n_missing, trial_count(n_clusters))), life
-        )
-    regions = Regions(pool.samples.device.zeros(1, np.int32), 0, 1)
+    """More centres, until there are `goal` or the pool is down to `life` of its potential."""
+    samples, potentials = pool.samples, pool_potentials(pool)
+    if suits_host((pool.rows.size, samples.rows.n_features), goal - n_chosen):
+        return _on_host(pool, potentials, rng.uniform(size=(goal - n_chosen, n_trials)), life)
+    regions = Regions(samples.device.zeros(1, np.int32), 0, 1)
     spent, chosen = life * potentials.total, list[int]()
     while potentials.total > spent:
         count = n_chosen + len(chosen)
         if (n_regions := count // _CENTERS_PER_REGION) >= 2 * regions.n_regions:
-            pool, regions = _divide(pool, draw(pool.samples, potentials, n_regions, rng)[1])
+            pool, regions = _divide(pool, draw(samples, potentials, n_regions, rng)[1])
             potentials = pool_potentials(pool)
-        picks = _round(pool, potentials, regions, count, n_clusters, rng)
+        picks = _round(pool, potentials, regions, count, goal, int(n_trials * _EXTRA_TRIALS), rng)
         chosen += picks.tolist()
-        if count + len(picks) == n_clusters:
+        if count + len(picks) == goal:
             break
-        bring_nearer(pool, copy_rows(pool.samples, picks))
+        bring_nearer(pool, copy_rows(samples, picks))
         potentials = pool_potentials(pool)
     return chosen
 
@@ -115,13 +113,13 @@ def _round(
     potentials: Potentials,
     regions: Regions,
     n_chosen: int,
-    n_clusters: int,
+    goal: int,
+    n_trials: int,
     rng: np.random.RandomState,
 ) -> NDArray[np.int32]:
     """The rows of at least one more centre."""
-    samples, distances = pool.samples, pool.bounds.upper
-    n_trials, n_missing = int(trial_count(n_clusters) * _EXTRA_TRIALS), n_clusters - n_chosen
-    room = max(_CANDIDATE_VALUES // samples.rows.n_features, n_clusters)
+    samples, distances, n_missing = pool.samples, pool.bounds.upper, goal - n_chosen
+    room = max(_CANDIDATE_VALUES // samples.rows.n_features, goal)
     n_picks = max(min(int(n_chosen * _GROWTH), 2 * n_missing - 1, room // n_trials), 1)
     listed, rows = draw(samples, potentials, n_picks * n_trials, rng)
     candidates = make_centers(samples, copy_rows(samples, rows))

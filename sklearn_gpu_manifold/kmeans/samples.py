@@ -17,16 +17,17 @@ from ..backend import (
     Scalar,
     Static,
     Team,
+    advance,
     as_element,
     device_function,
     kernel,
     team_lane,
-    team_max,
     team_share,
     team_sum,
 )
 from ..backend.tile import COLUMN_GRANULE, TILE_COLUMNS, Panel
 from ..distance.screen import choose_frame, pack_rows
+from ..distance.transforms import write_unit_vector
 from ..matrices import Csr
 from .rows import Centers, DenseRows, Rows, SparseRows
 
@@ -263,19 +264,8 @@ def _copy_row(team: Team, index: int, rows: Rows, listed: Array, copies: Array) 
 def _unit_row(
     team: Team, row: int, starts: Array, values: Array, units: Array, is_zero: Array
 ) -> None:
-    """A team owns one row. Dividing by its largest value first keeps the squares in range."""
-    start, stop = starts[row], starts[row + 1]
-    largest = norm = as_element(values, 0)
-    for entry in team_share(team, start, stop):
-        largest = max(largest, abs(values[entry]))
-    largest = team_max(team, largest)
+    """A team owns one row, and writes its unit vector and its flag."""
+    source, unit = advance(values, starts[row]), advance(units, starts[row])
+    has_direction = write_unit_vector(team, source, starts[row + 1] - starts[row], 0, 0, unit)
     if team_lane(team) == 0:
-        is_zero[row] = largest == 0
-    if largest == 0:
-        largest = norm = as_element(values, 1)
-    for entry in team_share(team, start, stop):
-        units[entry] = values[entry] / largest
-        norm += units[entry] * units[entry]
-    length = math.sqrt(team_sum(team, norm))
-    for entry in team_share(team, start, stop):
-        units[entry] /= length
+        is_zero[row] = not has_direction

@@ -3,7 +3,7 @@
 A row's weight times its squared distance to the nearest centre is its *potential*. Taken one at a
 time, centres would cost a pass over the data each. So they are picked in rounds, from a *pool* that
 is drawn by potential and weighted to stand for all rows. The whole input is read again only when
-the pool has lost most of its potential.
+the pool has lost most of its potential, or has become too small for the centres.
 """
 
 from __future__ import annotations
@@ -19,8 +19,9 @@ from .rounds import Pool, add_centers, bring_nearer, pool_potentials, whole_pool
 from .samples import Samples, Weights, copy_rows
 
 # A larger pool costs time in proportion, and brings the seeds closer to those from all rows.
-_POOL_ROWS_PER_CLUSTER, _FEWEST_POOL_ROWS = 64, 2**14
-_POOL_LIFE = 0.25  # the share of its potential at which a pool is drawn anew
+_POOL_ROWS_PER_CLUSTER, _FEWEST_POOL_CLUSTERS = 64, 256
+# A pool is drawn anew at this share of its potential, or once the centres have grown so many times.
+_POOL_LIFE, _POOL_GROWTH = 0.25, 8
 _FEW_ROWS = (
     2**17
 )  # up to this many, a pass over the rows is cheap enough to draw as scikit-learn does
@@ -98,7 +99,9 @@ def plus_plus_rows(samples: Samples, n_clusters: int, rng: np.random.RandomState
     chosen = _first_row(population, rng)
     if n_clusters > 1:
         population.measure(chosen)
-        chosen += add_centers(population.everything, 1, n_clusters, 0.0, rng)
+        chosen += add_centers(
+            population.everything, 1, n_clusters, trial_count(n_clusters), 0.0, rng
+        )
     return np.resize(chosen, n_clusters)
 
 
@@ -114,19 +117,20 @@ def pooled_rows(
     chosen, n_measured = _first_row(population, rng), 0
     while len(chosen) < n_clusters and (total := population.measure(chosen[n_measured:])) > 0:
         n_measured = len(chosen)
-        targets = draw_targets(total, _pool_size(n_clusters), rng)
+        goal = min(max(_POOL_GROWTH * len(chosen), _FEWEST_POOL_CLUSTERS), n_clusters)
+        targets = draw_targets(total, _pool_size(goal), rng)
         drawn, distances = population.find(targets)
         rows, firsts, counts = np.unique(drawn, return_index=True, return_counts=True)
         weights = counts / distances[firsts].astype(np.float64) ** 2
         weights = np.minimum(weights / np.median(weights), 2.0**20)  # keeps float32 sums in range
         pool, names = population.pool(rows, distances[firsts], weights)
-        picks = add_centers(pool, len(chosen), n_clusters, _POOL_LIFE, rng)
+        picks = add_centers(pool, len(chosen), goal, trial_count(n_clusters), _POOL_LIFE, rng)
         chosen += list(rows[names.searchsorted(picks)])
     return np.resize(chosen, n_clusters)
 
 
 def _pool_size(n_clusters: int) -> int:
-    return max(_POOL_ROWS_PER_CLUSTER * n_clusters, _FEWEST_POOL_ROWS)
+    return _POOL_ROWS_PER_CLUSTER * max(n_clusters, _FEWEST_POOL_CLUSTERS)
 
 
 def _first_row(population: Population, rng: np.random.RandomState) -> list[int]:

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_gpu_manifold import KMeans
 from sklearn_gpu_manifold.backend import Device
-from sklearn_gpu_manifold.kmeans import assignment, grouping, sums
+from sklearn_gpu_manifold.kmeans import assignment, bounds, grouping, sums
 
 DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
@@ -35,6 +35,14 @@ def take_route(name, monkeypatch):
 
     monkeypatch.setattr(assignment, "is_direct", is_direct)
     monkeypatch.setattr(grouping, "is_direct", is_direct)
+
+
+@pytest.fixture(params=[False, True], ids=["groups", "vicinities"])
+def surveys(request, monkeypatch):
+    """Whether the bounds use vicinities, as they do on a large input."""
+    if request.param:
+        monkeypatch.setattr(bounds, "_FEWEST_VALUES_TO_SURVEY", 0)
+        monkeypatch.setattr(bounds, "_VALUES_PER_SURVEYED", 0)
 
 
 def blobs(n_rows, n_features, dtype=np.float64):
@@ -66,7 +74,7 @@ def assert_same_fit(model, peer):
     ("n_rows", "n_features", "n_clusters"),
     [(2049, 1, 17), (5000, 2, 1100), (3000, 31, 129), (1023, 33, 65), (1500, 129, 200)],
 )
-def test_follows_scikit_learn(device_name, form, n_rows, n_features, n_clusters):
+def test_follows_scikit_learn(device_name, form, surveys, n_rows, n_features, n_clusters):
     X = blobs(n_rows, n_features)
     X[:, 2:] *= X[:, 2:] > 0
     options = {"n_clusters": n_clusters, "init": X[:n_clusters], "max_iter": 25, "tol": 0}
@@ -82,7 +90,7 @@ def test_tolerance_is_relative_to_the_variance(device_name, form, tol):
     assert_same_fit(model, cluster.KMeans(**options).fit(X))
 
 
-def test_empty_clusters_are_refilled_as_in_scikit_learn(device_name, form):
+def test_empty_clusters_are_refilled_as_in_scikit_learn(device_name, form, surveys):
     X = blobs(1000, 5)
     start = X[:80].copy()
     start[41] = 1000
@@ -119,7 +127,7 @@ def test_tiny_weights_keep_their_digits(device_name, dtype):
 
 @DTYPES
 @pytest.mark.parametrize("trouble", ["outlier", "column", "constant column", "shift", "ties"])
-def test_hard_data_gets_exact_labels_and_means(device_name, form, dtype, trouble):
+def test_hard_data_gets_exact_labels_and_means(device_name, form, surveys, dtype, trouble):
     X = blobs(1500, 8, dtype)
     X[X < -3] = 0
     if trouble == "outlier":

@@ -77,6 +77,14 @@ def test_many_centres_take_few_rounds_and_lose_nothing(device, in_rounds, monkey
     assert rate.call_count < 50
 
 
+def test_pools_grow_with_the_centres(device):
+    X = np.random.default_rng(0).random((70_000, 6), np.float32)
+    ours = seeds(device, X, 400)
+    theirs = cluster.kmeans_plusplus(X.astype(float), 400, random_state=0)[1]
+    assert len(set(ours)) == 400
+    assert potential(X, ours) <= 1.02 * potential(X, theirs)
+
+
 def test_a_pool_finds_every_cluster_however_small(device, route):
     sizes = [6000] * 10 + [3] * 30
     X, y = make_blobs(sizes, 6, cluster_std=0.01, random_state=0)

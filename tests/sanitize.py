@@ -1,10 +1,11 @@
 """Runs the tests on an NVIDIA GPU under the CUDA toolkit's compute-sanitizer.
 
     python -m tests.sanitize memcheck [pytest's arguments]
-    python -m tests.sanitize racecheck -n 8 tests/neighbors
+    python -m tests.sanitize racecheck tests/neighbors
 
 It exits with 1 if the tool finds an error or a test fails, and lists the kernels that never ran.
-Run `pytest --device cuda` first, since compiling under the tool is slow.
+Run `pytest --device cuda` first, since compiling under the tool is slow. Parallel processes
+gain little: they take turns on the GPU.
 """
 
 import os

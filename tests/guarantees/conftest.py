@@ -18,8 +18,9 @@ def quick(name, device_name):
 
 
 @pytest.fixture
-def default(name, device_name):
-    """Builds the estimator with its defaults, except where thousands of launches take seconds."""
+def default(name, device_name, request):
+    """Builds the estimator with its defaults, but fewer iterations where launches are slow."""
     shorter = {"UMAP": {"n_epochs": 30}, "TSNE": {"max_iter": 250, "min_grad_norm": 1e9}}
-    parameters = shorter.get(name, {}) if device_name.startswith("opencl:cpu") else {}
+    is_checked = request.config.pluginmanager.has_plugin("tests.bounds_check")
+    parameters = shorter.get(name, {}) if is_checked or device_name.startswith("opencl:cpu") else {}
     return functools.partial(build, name, device_name, **parameters)

@@ -2,7 +2,7 @@
 
 A *round* draws the candidates for many centres at once, rates them all on the product tile, and
 picks the best of every few. It then drops a pick by chance, the more surely the nearer an earlier
-pick of the round is to it. Among hundreds of centres a candidate saves only the rows near it, so
+pick of the round is to it. Among many centres a candidate saves only the rows near it, so
 the pool is divided into *regions*, and a candidate is rated within its own.
 """
 

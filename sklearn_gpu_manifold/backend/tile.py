@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .declarations import Array, Item, Scalar, device_function
-from .vocabulary import advance, group_share, private_array
+from .vocabulary import advance, group_barrier, group_share, local_id, local_range
 
 TILE_COLUMNS = 64
 """The most columns in a tile: a row's hits are the bits of one integer."""
@@ -21,6 +21,8 @@ COLUMN_GRANULE = 16
 
 SCORE_STRIDE = TILE_COLUMNS + 1
 """The distance between two rows of a tile's scores. Odd, so that lanes use different banks."""
+
+_SQUAD_ROWS = 4
 
 
 class TileShape(NamedTuple):
@@ -105,19 +107,59 @@ def product_tile(
 
     The whole group calls this, between two barriers. Sums are float32.
     """
-    sums = private_array(COLUMN_GRANULE, np.float32)
+    n_squads, lane = local_range(item) // COLUMN_GRANULE, local_id(item)
+    squad = lane // COLUMN_GRANULE if n_squads > 1 else 0  # so a CPU sees that lanes are adjacent
+    within = lane - squad * COLUMN_GRANULE
+    for start in range(0, count, 2 * COLUMN_GRANULE):
+        slot = squad * _SQUAD_ROWS
+        while slot < n_rows:
+            _score_block(rows, slot, n_rows, columns, first, start, within, memory)
+            slot += n_squads * _SQUAD_ROWS
+    group_barrier(item)
     for slot in group_share(item, 0, n_rows):
-        row = advance(rows.values, memory.positions[slot] * rows.depth)
-        limit = memory.limits[slot]
         hits: Scalar = 0
-        for start in range(0, count, COLUMN_GRANULE):
-            block = advance(columns.values, (first + start) * rows.depth)
-            for column in range(COLUMN_GRANULE):
-                sums[column] = columns.bias[first + start + column]
-            for feature in range(rows.depth):
-                for column in range(COLUMN_GRANULE):
-                    sums[column] -= row[feature] * block[feature * COLUMN_GRANULE + column]
-            for column in range(COLUMN_GRANULE):
-                memory.scores[slot * SCORE_STRIDE + start + column] = sums[column]
-                hits |= np.int64(sums[column] < limit) << (start + column)
+        for column in range(count):
+            is_hit = memory.scores[slot * SCORE_STRIDE + column] < memory.limits[slot]
+            hits |= np.int64(is_hit) << column
         memory.hits[slot] = hits
+
+
+@device_function
+def _score_block(
+    rows: Panel,
+    slot: int,
+    n_rows: int,
+    columns: Panel,
+    first: int,
+    start: int,
+    within: int,
+    memory: TileMemory,
+) -> None:
+    """A lane scores four rows against its column of two granules, in eight registers.
+
+    A *squad* has a lane for each column of a granule. They read the same rows.
+    """
+    a = advance(rows.values, memory.positions[slot] * rows.depth)
+    b = advance(rows.values, memory.positions[min(slot + 1, n_rows - 1)] * rows.depth)
+    c = advance(rows.values, memory.positions[min(slot + 2, n_rows - 1)] * rows.depth)
+    d = advance(rows.values, memory.positions[min(slot + 3, n_rows - 1)] * rows.depth)
+    lefts = advance(columns.values, (first + start) * rows.depth + within)
+    rights = advance(lefts, COLUMN_GRANULE * rows.depth)
+    a0 = b0 = c0 = d0 = columns.bias[first + start + within]
+    a1 = b1 = c1 = d1 = columns.bias[first + start + within + COLUMN_GRANULE]
+    for feature in range(rows.depth):
+        left, right = lefts[feature * COLUMN_GRANULE], rights[feature * COLUMN_GRANULE]
+        a0, a1 = a0 - a[feature] * left, a1 - a[feature] * right
+        b0, b1 = b0 - b[feature] * left, b1 - b[feature] * right
+        c0, c1 = c0 - c[feature] * left, c1 - c[feature] * right
+        d0, d1 = d0 - d[feature] * left, d1 - d[feature] * right
+    scores = advance(memory.scores, slot * SCORE_STRIDE + start + within)
+    _store_scores(scores, 0, a0, a1)
+    _store_scores(scores, 1, b0, b1)
+    _store_scores(scores, 2, c0, c1)
+    _store_scores(scores, 3, d0, d1)
+
+
+@device_function
+def _store_scores(scores: Array, row: int, left: Scalar, right: Scalar) -> None:
+    scores[row * SCORE_STRIDE], scores[row * SCORE_STRIDE + COLUMN_GRANULE] = left, right

@@ -14,10 +14,21 @@ def folded(side):
 
 @pytest.mark.parametrize(("rows", "columns"), [(12, 12), (25, 18), (4, 45)])
 def test_convolution(device, rows, columns):
+    assert_convolves(device, device.convolution(rows, columns), rows, columns)
+
+
+def test_the_convolution_of_sycl_gpus(device):
+    if not hasattr(device, "_queue"):
+        pytest.skip("not a SYCL device")
+    from sklearn_gpu_manifold.backend.sycl.fourier import SyclConvolution
+
+    assert_convolves(device, SyclConvolution(25, 18, device), 25, 18)
+
+
+def assert_convolves(device, convolution, rows, columns):
     rng = np.random.default_rng(0)
     taps = rng.random((rows + 1, columns + 1), np.float32)[np.ix_(folded(rows), folded(columns))]
     gains = [rng.random(side + 1, np.float32)[folded(side)] for side in (rows, columns)]
-    convolution = device.convolution(rows, columns)
     convolution.set_filter(*map(device.upload, [taps, *gains]))
     sharpened = np.fft.fftshift(np.fft.ifft2(np.fft.fft2(taps) * np.outer(*gains)).real)
 

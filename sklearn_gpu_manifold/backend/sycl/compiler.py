@@ -22,6 +22,7 @@ from ..binding import Dialect
 from ..declarations import Item, device_function
 from ..intrinsics import COMMON_VOCABULARY, allocator, in_local_memory, on_stack, parameter_type
 from ..signature import Signature
+from ..vocabulary import float_bits
 
 # numba-dpex lowers named tuples and ranges with code that only numba's CPU target imports.
 cpu_target.target_context.refresh()
@@ -68,6 +69,15 @@ def _group_barrier(item: Item) -> None:
     _barrier(_WORK_GROUP, _WORK_GROUP, _FENCE)
 
 
+@device_function
+def _trailing_zeros(bits: Any) -> Any:
+    """From a float's exponent, which Intel's CPU vectoriser sees through.
+
+    It takes the built-in's result to differ between lanes, and gathers in every loop that uses it.
+    """
+    return (float_bits(np.float32(bits & -bits)) >> 23 & 255) - 127
+
+
 _DIALECT = Dialect(
     jit=numba_dpex.device_func(**_OPTIONS),
     intrinsic=extending.intrinsic(target=SPIRV_TARGET_NAME),
@@ -80,6 +90,7 @@ _DIALECT = Dialect(
         vocabulary.local_id: _local_id,
         vocabulary.local_range: _local_range,
         vocabulary.group_barrier: _group_barrier,
+        vocabulary.trailing_zeros: _trailing_zeros,
         vocabulary.private_array: allocator(on_stack, _PRIVATE),
     },
     local_memory=allocator(in_local_memory, _LOCAL),

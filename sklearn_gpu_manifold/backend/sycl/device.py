@@ -16,10 +16,14 @@ from ..declarations import Array
 from ..device import Device, DeviceUnavailableError
 from ..fourier import Convolution
 from ..signature import Signature
-from ..tile import PORTABLE_TILE
+from ..tile import COLUMN_GRANULE, PORTABLE_TILE
 from .runtime import dpctl, dpnp
+from .spirv import with_sub_groups
 
 _ITEMS_PER_GROUP = 64
+# One squad of lanes spares barriers, and many rows fill the tiles of a pruned search.
+_CPU_TILE = PORTABLE_TILE._replace(lanes=COLUMN_GRANULE, block_rows=256)
+_CPU_VECTOR_LANES = 8  # an AVX2 register, of which the tile then needs ten
 _C_TYPES = {"int64": ctypes.c_int64, "float32": ctypes.c_float, "float64": ctypes.c_double}
 _STARTED_IN_PROCESS = os.getpid()
 _PROGRAMS: dict[Any, dict[Signature, Any]] = defaultdict(dict)
@@ -67,7 +71,6 @@ def _queue(selector: Any) -> Any:
 class SyclDevice(Device):
     """The device of a filter string, a `dpctl.SyclDevice` or a `dpctl.SyclQueue`."""
 
-    tile = PORTABLE_TILE
     _library = dpnp
     _array_type = dpnp.ndarray
 
@@ -80,6 +83,7 @@ class SyclDevice(Device):
         self.has_float64 = device.has_aspect_fp64
         # A CPU runs a group's lanes in turn between barriers, so wide groups only add state.
         self.max_lanes = PORTABLE_TILE.lanes if device.is_cpu else 256
+        self.tile = _CPU_TILE if device.is_cpu else PORTABLE_TILE
         self.concurrency = device.max_compute_units
         # Teams run loops of unequal lengths, which a CPU should not vectorise across: it is slower.
         self._packed = {
@@ -100,9 +104,10 @@ class SyclDevice(Device):
         return np.asarray(dpnp.asnumpy(array))
 
     def convolution(self, rows: int, columns: int) -> Convolution:
-        from .fourier import SyclConvolution
+        from .fourier import HostConvolution, SyclConvolution
 
-        return SyclConvolution(rows, columns, self)
+        kind = HostConvolution if self._queue.sycl_device.is_cpu else SyclConvolution
+        return kind(rows, columns, self)
 
     def _free_memory(self) -> int:
         """Half of the device's memory: SYCL does not say how much is in use."""
@@ -116,6 +121,8 @@ class SyclDevice(Device):
 
         binary = cached_binary(signature, toolchain("sycl", "numba", "numba-dpex"), build)
         name, _, spirv = binary.partition(b"\0")
+        if self.tile is _CPU_TILE and signature.width == _CPU_TILE.lanes:
+            spirv = with_sub_groups(spirv, _CPU_VECTOR_LANES)  # or it may not be vectorised at all
         program = dpctl.program.create_program_from_spirv(self._queue, spirv)
         scalars = [
             _C_TYPES[dtype] if kind == "scalar" else None for kind, dtype in signature.parameters()

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..cpu.fourier import CpuConvolution
 from ..declarations import Array
 from ..device import Device
 from ..fourier import Convolution
@@ -42,3 +43,19 @@ class SyclConvolution(Convolution):
     def run(self) -> Array:
         spectrum = self._forward[0] @ self.signal @ self._forward[1]
         return self._inverse[0] @ (spectrum * self._response) @ self._inverse[1]
+
+
+class HostConvolution(Convolution):
+    """For a device that is the CPU, where SciPy's transforms beat the products many times over."""
+
+    def __init__(self, rows: int, columns: int, device: Device) -> None:
+        self._device, self._host = device, CpuConvolution(rows, columns, device.concurrency)
+        self.pitch = self._host.pitch
+        self.signal = device.upload(self._host.signal)
+
+    def set_filter(self, taps: Array, row_gains: Array, column_gains: Array) -> None:
+        self._host.set_filter(*map(self._device.download, (taps, row_gains, column_gains)))
+
+    def run(self) -> Array:
+        self._host.signal = self._device.download(self.signal)
+        return self._device.upload(self._host.run())

@@ -172,7 +172,6 @@ def pytest_configure():
         llvm.add_symbol(function.__name__, function.address)
     compiler._Library = CheckedLibrary
     compiler._OPTIONS["boundscheck"] = True
-    compiler._DIALECT.jit = numba.njit(**compiler._OPTIONS)
     compiler._DIALECT.vocabulary[vocabulary.private_array] = intrinsics.allocator(
         numbered_stack_memory, None
     )

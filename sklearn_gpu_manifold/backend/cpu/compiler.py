@@ -9,8 +9,11 @@ import numba
 from llvmlite import ir
 from numba import extending, types
 from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import CompilerBase, DefaultPassBuilder
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
+from numba.core.typed_passes import NopythonRewrites
+from numba.core.untyped_passes import InlineClosureLikes
 
 from .. import vocabulary
 from ..binding import Dialect
@@ -20,6 +23,18 @@ from ..signature import Signature
 from .compile_tile import TILE_VOCABULARY
 from .machine import target_machine
 
+
+class _Pipeline(CompilerBase):
+    """numba's passes, less the slow ones for closures and array expressions, which kernels lack."""
+
+    def define_pipelines(self) -> list[Any]:
+        manager = DefaultPassBuilder.define_nopython_pipeline(self.state)
+        unused = InlineClosureLikes, NopythonRewrites
+        manager.passes = [step for step in manager.passes if step[0] not in unused]
+        manager.finalize()
+        return [manager]
+
+
 # Sums may be reordered, so that they vectorise. Infinities and NaN keep their meaning.
 _OPTIONS = {
     "fastmath": {"contract", "reassoc", "nsz"},
@@ -28,6 +43,7 @@ _OPTIONS = {
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
     "_nrt": False,
+    "pipeline_class": _Pipeline,
 }
 
 # Threads take spans of indices from one counter. The result says whether any may be left.
@@ -74,8 +90,16 @@ def _prefetch(_: Any, array: Any, index: Any) -> Lowering:
     return types.void(array, types.int64), generate
 
 
+def _jit(function: Any) -> Any:
+    """A helper that is compiled once for a type, and not again for each constant of that type."""
+    helper = numba.njit(**_OPTIONS)(function)
+    resolve = helper.get_call_template
+    helper.get_call_template = lambda kinds, named: resolve([*map(types.unliteral, kinds)], named)
+    return helper
+
+
 _DIALECT = Dialect(
-    jit=numba.njit(**_OPTIONS),
+    jit=_jit,
     intrinsic=extending.intrinsic(target="cpu"),
     overload_method=lambda name: extending.overload_method(
         types.BaseNamedTuple, name, strict=False, jit_options=_OPTIONS, target="cpu"
@@ -121,12 +145,6 @@ class _Library(JITCodeLibrary):
     def _finalize_final_module(self) -> None:
         """Keep the code for linking, and generate none of it here: it never runs from numba."""
         self._finalized = True
-        self._shared_module = self._get_module_for_linking().clone()
-        self.whole_module = self._final_module.clone()
-        for function in self._final_module.functions:
-            if not function.is_declaration:
-                function.linkage = "available_externally"
-        super()._finalize_final_module()
 
 
 @global_compiler_lock
@@ -136,9 +154,10 @@ def compile_module(signature: Signature) -> Any:
     entry = _DIALECT.entry(signature, template, atomic_add=vocabulary.atomic_add)
     parameters = [parameter_type(*parameter) for parameter in signature.parameters()]
     kinds = (types.CPointer(types.int64), *[types.int64] * 3, *parameters)
-    with mock.patch.object(cpu_target.target_context.codegen(), "_library_class", _Library):
+    codegen = cpu_target.target_context.codegen()
+    with mock.patch.multiple(codegen, _library_class=_Library, set_env=lambda *_: None):
         compiled = numba.njit(types.int64(*kinds), **_OPTIONS)(entry).overloads[kinds]
-    module = compiled.library.whole_module
+    module = compiled.library._final_module
     for function in module.functions:
         if function.name == compiled.fndesc.mangled_name:
             function.name = "entry"

@@ -63,8 +63,8 @@ class Source(NamedTuple):
 
     def choose_device(self, request: Any, n_jobs: int | None) -> Device:
         """The device for `request`. `"auto"` follows rows that are on a device already."""
-        needs = {"size": self.size, "needs_float64": self.dtype == np.float64}
-        return select_device(request, n_jobs, home=self.origin.device_name, **needs)
+        home, is_double = self.origin.device_name, self.dtype == np.float64
+        return select_device(request, n_jobs, size=self.size, needs_float64=is_double, home=home)
 
     def upload(self, device: Device, part: slice | None = None) -> DeviceMatrix:
         """The rows, or a run of them, on the device."""

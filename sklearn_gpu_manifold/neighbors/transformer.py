@@ -207,7 +207,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, D
         """The length of the lists to find, which for fitted rows start with the row itself."""
         if not isinstance(k, Integral):
             raise TypeError(f"n_neighbors must be an integer. Got {k!r}.")
-        if not 0 < k <= self.n_samples_fit_ - without_itself:
+        if not 0 < int(k) <= self.n_samples_fit_ - without_itself:
             raise ValueError(
                 f"Expected 0 < n_neighbors {'<' if without_itself else '<='} n_samples_fit, but "
                 f"n_neighbors = {k}, n_samples_fit = {self.n_samples_fit_}."

@@ -169,10 +169,9 @@ def test_fits_leave_no_memory_behind(quick, device):
     quick(n_jobs=1).fit(X).transform(X + 1)
     with traced_memory(), warnings.catch_warnings(action="ignore"):  # pytest keeps warnings
         memory_after_fits(0)
-        n_bytes, n_objects = memory_after_fits(1)
-        after = memory_after_fits(5)
-    assert after[0] == n_bytes
-    assert after[1] < n_objects + 5
+        n_bytes, n_objects = zip(*map(memory_after_fits, [1, 5, 5]), strict=True)
+    assert len(set(n_bytes)) == 1
+    assert min(np.diff(n_objects)) < 5  # a leak shows in both runs, and a library's cache in one
     gc.set_debug(gc.DEBUG_SAVEALL)
     try:
         quick(n_jobs=1).fit(X).transform(X + 1)

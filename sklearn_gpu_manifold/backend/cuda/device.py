@@ -32,9 +32,9 @@ from .limits import (
 from .transfers import STAGED_BYTES, staged_download, staged_upload
 
 _GROUPS_PER_MULTIPROCESSOR = 16
-# A wait spins for this long, holding the interpreter. It then sleeps for shares of its length so
-# far, by which it may end late.
-_SECONDS_SPINNING, _SLEPT_SHARE = 0.003, 0.002
+# A wait spins for this long, since some hosts cannot sleep for under a millisecond. It then sleeps
+# for shares of its length so far, by which it may end late.
+_SECONDS_SPINNING, _SLEPT_SHARE = 0.1, 0.002
 _NOT_READY = 600  # cudaErrorNotReady
 _PROGRAMS: dict[int, dict[Signature, Any]] = defaultdict(dict)
 _properties = functools.cache(cupy.cuda.runtime.getDeviceProperties)

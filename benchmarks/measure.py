@@ -16,6 +16,7 @@ from sklearn_gpu_manifold import base
 from sklearn_gpu_manifold.backend import select_device
 from sklearn_gpu_manifold.backend.declarations import DEVICE_FUNCTIONS
 from sklearn_gpu_manifold.inputs import Source
+from sklearn_gpu_manifold.kmeans.problem import Problem
 from sklearn_gpu_manifold.neighbors import NeighborSearch
 
 from .contenders import Contender
@@ -28,6 +29,7 @@ _LEAST_SHARE = 0.01
 _METHODS = [
     (base, "checked_source", "check"),
     (Source, "upload", "upload"),
+    (Problem, "run", "lloyd"),
     (NeighborSearch, "__init__", "index"),
     (NeighborSearch, "of_fitted", "neighbors"),
     (NeighborSearch, "of_new", "neighbors"),

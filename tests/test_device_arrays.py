@@ -19,7 +19,7 @@ from sklearn_gpu_manifold import (
     KNeighborsTransformer,
     memory_budget,
 )
-from sklearn_gpu_manifold.backend import to_host
+from sklearn_gpu_manifold.backend import exchange, to_host
 from sklearn_gpu_manifold.hdbscan import approximate_predict
 
 X, y = make_blobs(160, 11, random_state=0)
@@ -37,8 +37,37 @@ def name_of(estimator):
     return type(estimator).__name__
 
 
+class Sealed:
+    """Stands in for a device array on the CPU. Like CuPy's, it refuses to become a NumPy array."""
+
+    def __init__(self, values):
+        self.values = values
+        self.shape, self.dtype, self.ndim = values.shape, values.dtype, values.ndim
+
+    T = property(lambda self: Sealed(self.values.T))
+
+    def __getitem__(self, key):
+        return Sealed(self.values[key])
+
+    def __array__(self, dtype=None, copy=None):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed.")
+
+
+class SealedOrigin(exchange.Origin):
+    device_name = "cpu"
+
+    def __init__(self, array):
+        pass
+
+    def to_host(self, array, device=None):
+        return array.values
+
+    view = to_host
+    from_host = from_device = staticmethod(Sealed)
+
+
 @pytest.fixture(params=["native", "torch"])
-def library(request, device_name, device):
+def library(request, device_name, device, monkeypatch):
     """An array library that lives on the device: `put` makes an array, `holds` knows one."""
     if request.param == "torch":
         if device_name != "cpu" and not device_name.startswith("cuda"):
@@ -50,7 +79,8 @@ def library(request, device_name, device):
             holds=lambda array: isinstance(array, torch.Tensor) and array.device == place,
         )
     if device_name == "cpu":
-        pytest.skip("NumPy is the CPU's own library")
+        monkeypatch.setattr(exchange, "_KINDS", [(__name__, "Sealed", SealedOrigin)])
+        return SimpleNamespace(put=Sealed, holds=lambda array: isinstance(array, Sealed))
     if device_name.startswith("cuda"):
         import cupy
 
@@ -146,6 +176,28 @@ def test_targets_weights_and_starts_may_be_on_the_device_too(library, device):
     assert_array_equal(model.embedding_, plain.embedding_)
     places = plain.embedding_[:5]
     assert_same(library, model.inverse_transform(put(places)), plain.inverse_transform(places))
+
+
+def test_neighbours_found_on_the_device_serve_umap(library, device):
+    def embedding(rows):
+        distances, indices = (
+            KNeighborsTransformer(device=device.name).fit(rows).kneighbors(rows, 15)
+        )
+        model = UMAP(n_epochs=11, precomputed_knn=(indices, distances), random_state=0)
+        return model.set_params(device=device.name).fit_transform(rows)
+
+    assert_same(library, embedding(library.put(X)), embedding(X))
+
+
+@pytest.mark.parametrize("budget", [np.inf, 300_000])
+def test_a_callable_init_gets_numpy_rows(library, budget):
+    def init(rows, n_clusters, random_state):
+        assert type(rows) is np.ndarray
+        return rows[:n_clusters]
+
+    rows = np.tile(X, (100, 1))
+    with memory_budget(budget):
+        assert library.holds(KMeans(3, init=init).fit_predict(library.put(rows)))
 
 
 def test_rows_that_are_not_finite(library, device):

@@ -288,7 +288,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
         for _ in range(n_runs):
             stage(logger, "Seeding")
             if callable(self.init):
-                rows = np.asarray(rows) if isinstance(rows, Mirror) else rows
+                rows = np.asarray(rows) if isinstance(rows, Mirror) else to_host(rows)
                 drawn = self.init(rows, int(self.n_clusters), random_state=rng)
                 given = self._checked_centers(drawn, dtype)
             start = self._start(problem, given, rng)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from ..backend import to_host
 from ..neighbors import Neighbors
 
 
@@ -33,7 +34,7 @@ def given_neighbors(precomputed_knn: Any, n_rows: int, k: int) -> Neighbors:
     A row goes first in its own list, whether or not it was there. A missing neighbour, -1,
     becomes the row itself at infinity.
     """
-    indices, distances = (np.asarray(part) for part in (*precomputed_knn, None)[:2])
+    indices, distances = (np.asarray(to_host(part)) for part in (*precomputed_knn, None)[:2])
     if indices.dtype.kind not in "iu" or distances.dtype.kind not in "iuf":
         raise ValueError("precomputed_knn must start with integer indices and their distances.")
     if not (indices.shape == distances.shape and indices.ndim == 2 and len(indices) == n_rows):

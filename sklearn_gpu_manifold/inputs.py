@@ -103,19 +103,19 @@ class Source(NamedTuple):
         collected: list[Any] = []
         for part, batch in self.batches(device, row_bytes):
             result = compute(batch)
+            is_tuple = isinstance(result, tuple)
             if sparse.issparse(result):
                 collected.append(result)
-                continue
-            arrays = result if isinstance(result, tuple) else (result,)
-            collected = [
-                self._collect(device, array, part, collected[number] if collected else None)
-                for number, array in enumerate(arrays)
-            ]
-            del batch, arrays  # or two batches would be on the device at once
-        if sparse.issparse(result):
-            return result if len(collected) == 1 else sparse.vstack(collected, "csr")
+            else:
+                collected = [
+                    self._collect(device, array, part, collected[number] if collected else None)
+                    for number, array in enumerate(result if is_tuple else (result,))
+                ]
+            del batch, result  # or two batches would be on the device at once
+        if sparse.issparse(collected[0]):
+            return collected[0] if len(collected) == 1 else sparse.vstack(collected, "csr")
         delivered = tuple(self.origin.deliver(array, device) for array in collected)
-        return delivered if isinstance(result, tuple) else delivered[0]
+        return delivered if is_tuple else delivered[0]
 
     def _collect(self, device: Device, array: Any, part: slice, whole: Any) -> Any:
         """Write a batch's result into `whole`, which is on the device only if the rows are."""
@@ -180,6 +180,8 @@ def _is_plain(array: Any, least_rows: int) -> bool:
 def _converted(X: Any, estimator: Any, reset: bool, types: Any, checks: dict[str, Any]) -> Any:
     if isinstance(X, np.ndarray) and not X.dtype.isnative:
         X = X.astype(X.dtype.newbyteorder("="))
+    if isinstance(X, np.ma.MaskedArray) and X.dtype.kind in "biuf":  # or the mask would be dropped
+        X = np.ma.filled(X if X.dtype.kind == "f" else X.astype(np.float64), np.nan)
     kinds = getattr(X, "dtypes", None)  # a list for a polars frame, which check_array would widen
     if isinstance(kinds, list) and set(map(str, kinds)) == {"Float32"} and np.float32 in types:
         types = [np.float32]

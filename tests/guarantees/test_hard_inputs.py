@@ -280,3 +280,14 @@ def test_a_rounded_training_row_keeps_its_place_or_label(name, default):
         assert_allclose(distances, model.kneighbors(X)[0], atol=1e-4)
     else:
         assert_array_equal(getattr(model, "predict", model.transform)(rounded), fitted)
+
+
+def test_a_masked_value_is_missing(name, quick):
+    rows = np.ma.masked_array(X, np.zeros(X.shape, bool))
+    assert_array_equal(fitted_answer(quick(), rows), fitted_answer(quick(), X))
+    rows.mask[-1, -1] = True
+    if name == "HDBSCAN":
+        assert quick().fit_predict(rows)[-1] == -3
+    else:
+        with pytest.raises(ValueError, match="NaN"):
+            quick().fit(rows)

@@ -79,6 +79,7 @@ class DeviceEstimator(BaseEstimator):
             source = checked_source(X, self, **checks)
             device = source.choose_device(self.device, self.n_jobs)
             self.device_ = device.name
+            vars(self).get("_device_cache", {}).clear()  # or the last fit would crowd out this one
             self._device_cache: dict[Any, Any] = {}
             with self._reporting(), device.activate():
                 _logger.info("Fitting %s on %s.", type(self).__name__, device.name)

@@ -1,6 +1,7 @@
 """Work is cut to the memory that is free, with the same answer, or refused before it starts."""
 
 import tracemalloc
+import weakref
 
 import numpy as np
 import psutil
@@ -10,6 +11,7 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.datasets import make_blobs
 from sklearn.metrics import pairwise_distances
+from sklearn.neighbors import kneighbors_graph
 
 from benchmarks.measure import cuda_memory_hook
 from sklearn_gpu_manifold import (
@@ -111,11 +113,24 @@ def test_blocks_of_other_kinds(kind, uploads):
     new = rows[:9] + 1
     if kind == "precomputed":
         rows, new = pairwise_distances(rows), pairwise_distances(new, rows)
-    if kind in ("seuclidean", "precomputed"):  # the CPU would read floats where they lie
+    if kind == "seuclidean":  # their squares overflow in their own type
+        rows, new = (rows * 100).astype(np.float16), (new * 100).astype(np.float16)
+    if kind == "precomputed":  # the CPU would read floats where they lie
         rows, new = (rows * 2.0**30).astype(np.int64), (new * 2.0**30).astype(np.int64)
     if kind == "sparse":
         rows, new, kind = sparse.csr_array(rows), sparse.csr_array(new), "euclidean"
     assert_blocks_agree(rows, new, uploads, metric=kind, device="cpu")
+
+
+@pytest.mark.parametrize("include_self", [False, True])
+def test_a_streamed_graph_need_not_store_its_diagonal(include_self, uploads):
+    graph = kneighbors_graph(X, 5 + include_self, mode="distance", include_self=include_self)
+    model = KNeighborsTransformer(metric="precomputed", device="cpu").fit(graph.astype(np.float32))
+    expected = model.kneighbors()
+    uploads.clear()
+    with memory_budget(25_000):
+        assert_array_equal(model.kneighbors(), expected)
+    assert max(uploads) < len(X)
 
 
 def test_a_row_comes_before_its_copies_in_other_blocks():
@@ -135,6 +150,34 @@ def test_a_fit_that_cannot_fit_is_refused_before_any_upload(estimator, device_na
         model.fit(X)
     assert not uploads
     assert not hasattr(model, "device_")
+
+
+def test_given_neighbours_need_no_room_for_an_index():
+    rows = np.tile(FITTED, (1, 300))
+    lists = KNeighborsTransformer(n_neighbors=15, device="cpu").fit(FITTED).kneighbors(FITTED)[::-1]
+    model = UMAP(transform_mode="graph", device="cpu")
+    with memory_budget(rows.nbytes / 2):
+        with pytest.raises(MemoryError):
+            model.fit(rows)
+        model.set_params(precomputed_knn=lists).fit(rows)
+
+
+def test_a_new_fit_has_the_room_of_the_last_ones_index(monkeypatch):
+    model, upload = KNeighborsTransformer(device="cpu").fit(FITTED), inputs.upload_matrix
+    last = weakref.ref(model._cached("search", None))
+
+    def checked(device, matrix):
+        assert last() is None
+        return upload(device, matrix)
+
+    monkeypatch.setattr(inputs, "upload_matrix", checked)
+    model.fit(NEW)
+
+
+@pytest.mark.parametrize("inner", [10**6, np.inf])
+def test_an_inner_budget_cannot_raise_the_outer(inner, device):
+    with memory_budget(1000), memory_budget(inner):
+        assert device.free_memory() == 1000
 
 
 def peak_bytes(device, call):

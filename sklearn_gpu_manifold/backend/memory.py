@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
 from numbers import Real
@@ -26,7 +27,7 @@ def memory_budget(n_bytes: float) -> Iterator[None]:
     Parameters
     ----------
     n_bytes : int or float
-        The memory that one call may use.
+        The memory that one call may use. Inside another budget, the smaller one holds.
 
     Examples
     --------
@@ -38,7 +39,8 @@ def memory_budget(n_bytes: float) -> Iterator[None]:
     ...     bool((model.predict(X) == model.labels_).all())
     True
     """
-    token = budget.set(int(check_scalar(n_bytes, "n_bytes", Real, min_val=1)))
+    check_scalar(n_bytes, "n_bytes", Real, min_val=1)
+    token = budget.set(int(min(n_bytes, budget.get() or sys.maxsize)))
     try:
         yield
     finally:

@@ -28,9 +28,18 @@ def neighbors_by_blocks(
 ) -> Neighbors:
     """What `NeighborSearch` finds, on the host. Without `queries`, what `of_fitted` does."""
     asking = fitted if queries is None else queries
+    if queries is None and fitted.is_sparse and metric == "precomputed":
+        asking = fitted._replace(rows=_with_diagonal(fitted.rows))
     found = no_neighbors(asking.shape[0], k, fitted.dtype, own_start=0 if queries is None else None)
     merge_rows(device, found, fitted, asking, metric, parameters)
     return completed(found)
+
+
+def _with_diagonal(graph: Any) -> Any:
+    """A graph that stores each row's distance to itself, since the row counts as a neighbour."""
+    entries, own = graph.tocoo(), np.arange(min(graph.shape))
+    places = np.append(entries.row, own), np.append(entries.col, own)
+    return sparse.csr_array((np.pad(entries.data, (0, len(own))), places), graph.shape)
 
 
 def merge_rows(

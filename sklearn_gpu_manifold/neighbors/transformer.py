@@ -176,9 +176,8 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, D
 
         def finished(device: Device, found: Neighbors) -> tuple[Any, ...]:
             indices, distances = (array[:, int(X is None) :] for array in found)
-            return device.contiguous(indices, index_type), device.contiguous(
-                distances, distances.dtype
-            )
+            distances = device.contiguous(distances, distances.dtype)
+            return device.contiguous(indices, index_type), distances
 
         with self._fitted_device() as device, self._reporting():
             k = self._checked_count(self.n_neighbors if k is None else k, X is None)
@@ -231,10 +230,8 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, D
             for _ in source.batches(device):  # an upload refuses NaN and infinity
                 pass
             return None, to_host(source.rows)
-        data, metric = (
-            source.upload(device),
-            (self.effective_metric_, self.effective_metric_params_),
-        )
+        data = source.upload(device)
+        metric = self.effective_metric_, self.effective_metric_params_
         return NeighborSearch(device, data, *metric, self.search, self._seed), data.host
 
     def __sklearn_tags__(self) -> Any:

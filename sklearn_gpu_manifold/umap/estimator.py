@@ -298,7 +298,8 @@ output_metric_kwds
 
     def _bytes_to_fit(self, device: Device, source: Source) -> float:
         row_bytes = 32 * self.n_components  # places, their motion, and the start's vectors
-        return fit_bytes(device, source, self.metric, self.n_neighbors, 42, row_bytes)
+        metric = "precomputed" if are_given(self.precomputed_knn) else self.metric  # no index
+        return fit_bytes(device, source, metric, self.n_neighbors, 42, row_bytes)
 
     def _fit(
         self, device: Device, data: DeviceMatrix, y: Any, init: Any, is_update: bool = False

@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_gpu_manifold import KMeans, memory_budget
 from sklearn_gpu_manifold.inputs import Source
+from sklearn_gpu_manifold.kmeans import bounds, greedy
 from sklearn_gpu_manifold.kmeans.chunked import storage
 
 FORMS = pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
@@ -88,6 +89,14 @@ def test_seeding_a_large_input(check, form, n_rows, is_weighted):
     X = blobs(n_rows)
     weights = np.arange(n_rows) % 4 if is_weighted else None
     check(KMeans(30, max_iter=1, random_state=0), form(X), weights)
+
+
+def test_rounds_regions_and_vicinities(check, monkeypatch):
+    """The routes of a large input."""
+    monkeypatch.setattr(greedy, "_WORK", 0)
+    monkeypatch.setattr(bounds, "_FEWEST_VALUES_TO_SURVEY", 0)
+    monkeypatch.setattr(bounds, "_VALUES_PER_SURVEYED", 0)
+    check(KMeans(200, max_iter=5, random_state=0), blobs(34_000), row_bytes=80)
 
 
 @FORMS

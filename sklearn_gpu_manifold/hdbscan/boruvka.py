@@ -38,7 +38,7 @@ from .forest import (
     Forest,
     infinite_bits,
     lower,
-    merge_components,
+    merging_step,
     single_rows,
     sorted_edges,
 )
@@ -196,17 +196,23 @@ def _grow(
     n_rows = cores.size
     lists = _Lists(edges, device.full(n_rows, _UNREAD, np.int32))
     asks, changes = device.empty(n_rows, np.uint8), device.empty(n_rows, np.uint8)
-    repeatable = _is_repeatable(index)
-    while True:
-        ceilings = infinite_bits(device, n_rows, cores.dtype)
-        device.for_each(_read_list, n_rows, forest, lists, cores, repeatable, ceilings)
+    repeatable, ceilings = _is_repeatable(index), device.empty(n_rows, forest.cheapest.dtype)
+
+    def launches(recorder: Device) -> None:
+        recorder.for_each(_read_list, n_rows, forest, lists, cores, repeatable, ceilings)
         if index is not None:
-            device.for_each(_mark_askers, n_rows, forest, ceilings, n_rows, asks, changes)
+            recorder.for_each(_mark_askers, n_rows, forest, ceilings, n_rows, asks, changes)
+
+    read_lists, merge = device.record_launches(launches), merging_step(device, forest)
+    while True:
+        ceilings[:] = forest.cheapest  # which is infinite for every component between rounds
+        read_lists()
+        if index is not None:
             askers = device.flatnonzero(asks)
             if askers.size:
                 runs = device.offsets(changes)
                 index.scan(_Search(forest, cores, ceilings, runs, repeatable), askers)
-        if not merge_components(device, forest):
+        if not merge():
             return
 
 

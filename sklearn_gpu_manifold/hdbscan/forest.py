@@ -6,6 +6,7 @@ then never used again, so no two items contend for a place in the list of edges.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,15 +69,22 @@ def single_rows(device: Device, floors: Array) -> Forest:
     )
 
 
-def merge_components(device: Device, forest: Forest) -> bool:
-    """Join each component by its rows' cheapest edge. Say whether another round can do more."""
+def merging_step(device: Device, forest: Forest) -> Callable[[], bool]:
+    """A step that joins each component by its cheapest edge, and says if another can do more."""
     n_rows = forest.components.size
-    device.for_each(_find_cheapest, n_rows, forest)
-    device.for_each(_find_source, n_rows, forest)
-    device.for_each(_hook, n_rows, forest)
-    device.for_each(_rename, n_rows, forest)
-    status = device.download(forest.status)
-    return bool(status[HAS_GROWN] and status[LARGEST_SIZE] < n_rows)
+
+    def launches(recorder: Device) -> None:
+        for phase in (_find_cheapest, _find_source, _hook, _rename):
+            recorder.for_each(phase, n_rows, forest)
+
+    replay = device.record_launches(launches)
+
+    def merge() -> bool:
+        replay()
+        status = device.download(forest.status)
+        return bool(status[HAS_GROWN] and status[LARGEST_SIZE] < n_rows)
+
+    return merge
 
 
 def sorted_edges(device: Device, forest: Forest, names: Array) -> tuple[Array, Array, Array]:

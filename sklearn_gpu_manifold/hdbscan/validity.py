@@ -19,7 +19,7 @@ from ..backend import Array, Scalar, as_element, bits_float, device_function, fl
 from ..distance.space import Conversion
 from ..neighbors import Index
 from .boruvka import cheapest_edges_out
-from .forest import NO_ROW, Forest, infinite_bits, lower, merge_components, single_rows
+from .forest import NO_ROW, Forest, infinite_bits, lower, merging_step, single_rows
 from .members import Members, upload_members
 
 
@@ -180,6 +180,7 @@ def _spanning_trees(index: Index[Any], members: Members, cores: Array) -> Forest
     """The minimum spanning tree of mutual reachability of every cluster."""
     device, n_rows = index.device, cores.size
     forest, asks = single_rows(device, cores.copy()), device.empty(n_rows, np.uint8)
+    merge = merging_step(device, forest)
     while True:
         ceilings = infinite_bits(device, n_rows, cores.dtype)
         search = _FirstEdges(forest, members, cores, index.order, ceilings)
@@ -189,7 +190,7 @@ def _spanning_trees(index: Index[Any], members: Members, cores: Array) -> Forest
             firsts = device.full(n_rows, NO_ROW, np.int32)
             for is_bid in (True, False):
                 device.for_each(_break_tie, n_rows, search, by_low_end, is_bid, firsts)
-        if not merge_components(device, forest):
+        if not merge():
             return forest
 
 

@@ -339,10 +339,10 @@ class HDBSCAN(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, F
         )
         other._validate_params()
         other._check_centers()
+        other._device_cache["dendrograms"] = self._dendrograms()
         if other.min_cluster_size != self._condensed_size:
             with self._fitted_device() as device:
                 other.device_ = self.device_  # the CPU from now on, if the fit's device is gone
-                other._cached("dendrogram", lambda: self._dendrogram(device))
                 other._condense(device)
         other._choose_clusters()
         return other
@@ -363,7 +363,7 @@ class HDBSCAN(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, F
         return np.array([*names, f"{type(self).__name__.lower()}_noise"], object)
 
     def _bytes_to_fit(self, device: Device, source: Source) -> float:
-        k = held_neighbors(*source.shape, self.min_samples or self.min_cluster_size)
+        k = held_neighbors(*source.shape, int(self.min_samples or self.min_cluster_size))
         return fit_bytes(device, source, self.metric, k, edge_bytes=20, row_bytes=64)
 
     def _check_centers(self) -> None:
@@ -378,14 +378,15 @@ class HDBSCAN(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, F
         is_large = len(self._exclusions) >= _ROWS_FOR_A_GPU
         return device if is_large and device.is_wide and device.has_float64 else self._host()
 
-    def _dendrogram(self, device: Device) -> Dendrogram:
-        return self._cached(
-            "dendrogram", lambda: build_dendrogram(self._condenser(device), self._tree())
-        )
+    def _dendrograms(self) -> dict[str, Dendrogram]:
+        """By device. Not through `_cached`, whose count of the cores would show in a small fit."""
+        return self._device_cache.setdefault("dendrograms", {})
 
     def _condense(self, device: Device) -> None:
-        given = self._tree(), self._dendrogram(device), self.min_cluster_size
-        hierarchy = condense(self._condenser(device), *given)
+        condenser, tree, dendrograms = self._condenser(device), self._tree(), self._dendrograms()
+        if condenser.name not in dendrograms:
+            dendrograms[condenser.name] = build_dendrogram(condenser, tree)
+        hierarchy = condense(condenser, tree, dendrograms[condenser.name], self.min_cluster_size)
         self._stored_hierarchy, self._condensed_size = hierarchy._asdict(), self.min_cluster_size
 
     def _choose_clusters(self) -> None:

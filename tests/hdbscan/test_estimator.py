@@ -21,6 +21,7 @@ from sklearn_gpu_manifold.hdbscan import (
     all_points_membership_vectors,
     approximate_predict,
     boruvka,
+    dendrogram,
     spanning,
 )
 
@@ -96,6 +97,7 @@ def test_recluster_equals_a_fit_and_does_not_search(device_name, changes, monkey
     expected = clone(model).set_params(min_samples=6, **changes).fit(X)
     with monkeypatch.context() as patched:
         patched.delattr(spanning, "NeighborSearch")
+        patched.delattr(dendrogram, "by_sweep")
         other = model.recluster(**changes)
     assert other.get_params() == expected.get_params()
     assert vars(other).keys() == vars(expected).keys()
@@ -104,6 +106,20 @@ def test_recluster_equals_a_fit_and_does_not_search(device_name, changes, monkey
         assert_array_equal(getattr(other, name), getattr(expected, name))
     assert_array_equal(other.transform(X), expected.transform(X))
     assert_array_equal((model.labels_, model.outlier_scores_, model.predict(X)), before)
+
+
+def test_a_loaded_model_builds_its_dendrogram_once(monkeypatch):
+    model = pickle.loads(pickle.dumps(HDBSCAN(6, device="cpu").fit(X)))
+    expected = model.recluster(min_cluster_size=40).labels_
+    monkeypatch.delattr(dendrogram, "by_sweep")
+    leaves = model.recluster(cluster_selection_method="leaf")
+    again = leaves.recluster(min_cluster_size=40, cluster_selection_method="eom")
+    assert_array_equal(again.labels_, expected)
+
+
+def test_counts_may_be_narrow_numpy_integers():
+    found = HDBSCAN(np.uint8(40), device="cpu").fit_predict(X)
+    assert_array_equal(found, HDBSCAN(40, device="cpu").fit_predict(X))
 
 
 def test_a_pickle_holds_only_the_estimator_and_arrays(device_name):

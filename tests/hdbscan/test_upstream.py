@@ -7,8 +7,8 @@ LEFT_OUT = {
     "test_labelling_*": "tests private functions",
     "test_hdbscan_default_copy_warning": "tests a deprecation",
     "test_hdbscan_precomputed_copy[*False]": (
-        "expects scikit-learn's scratch values in the input, which copy=False allows and does not "
-        "promise. test_permission_to_overwrite_is_not_used takes its place"
+        "asserts only that fit has changed its input, which this class promises never to do. "
+        "test_permission_to_overwrite_is_not_used asserts the opposite"
     ),
 }
 globals().update(upstream_tests("sklearn.cluster.tests.test_hdbscan", HDBSCAN, LEFT_OUT))

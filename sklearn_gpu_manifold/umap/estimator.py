@@ -297,9 +297,9 @@ output_metric_kwds
         return self
 
     def _bytes_to_fit(self, device: Device, source: Source) -> float:
-        row_bytes = 32 * self.n_components  # places, their motion, and the start's vectors
+        row_bytes = 32 * int(self.n_components)  # places, their motion, and the start's vectors
         metric = "precomputed" if are_given(self.precomputed_knn) else self.metric  # no index
-        return fit_bytes(device, source, metric, self.n_neighbors, 42, row_bytes)
+        return fit_bytes(device, source, metric, int(self.n_neighbors), 42, row_bytes)
 
     def _fit(
         self, device: Device, data: DeviceMatrix, y: Any, init: Any, is_update: bool = False
@@ -316,7 +316,7 @@ output_metric_kwds
         features = None if self._is_precomputed else data
 
         stage(_logger, "Finding neighbours")
-        self._n_neighbors = neighbor_count(self.n_neighbors, data.shape[0])
+        self._n_neighbors = neighbor_count(int(self.n_neighbors), data.shape[0])
         neighbors = self._neighborhoods(device, data)
         stage(_logger, "Building the fuzzy graph")
         graph = self._fuzzy_graph(device, neighbors, y)
@@ -326,7 +326,7 @@ output_metric_kwds
         stage(_logger, "Finding a start")
         init = init if isinstance(init, str) else self._distinct(init)
         curve, seed = Curve(self._a, self._b), self._seed
-        start = starting_layout(device, init, graph, features, self.n_components, curve, seed)
+        start = starting_layout(device, init, graph, features, int(self.n_components), curve, seed)
         n_epochs = epoch_count(self.n_epochs, graph.n_rows, self.densmap)
         optimizer = self._optimizer(n_epochs, seed, is_update)
         density, radii = None, np.empty(0, np.float32)
@@ -380,7 +380,7 @@ output_metric_kwds
         if y is not None:
             k = self._n_neighbors if self.target_n_neighbors == -1 else self.target_n_neighbors
             metric = self.target_metric, self.target_metric_kwds
-            target = Target(self._distinct(y), *metric, float(self.target_weight), k)
+            target = Target(self._distinct(y), *metric, float(self.target_weight), int(k))
             graph = supervise(device, graph, target, self._seed)
         self.graph_ = download_csr(device, graph)
         warn_of_lone_vertices(self.graph_, self._disconnection_distance)
@@ -421,7 +421,7 @@ output_metric_kwds
         return place_rows(device, *self._new_neighborhoods(device, data), fitted, optimizer)
 
     def _bytes_to_place(self) -> int:
-        return 2 * self._n_neighbors * NEIGHBOR_BYTES + 32 * self.n_components
+        return 2 * self._n_neighbors * NEIGHBOR_BYTES + 32 * int(self.n_components)
 
     def _searched_places(self) -> NDArray[np.float32]:
         return self._distinct(self._fitted_embedding())

@@ -98,7 +98,7 @@ a, b, random_state, device, n_jobs
         edges = upload_csr(chosen, weights)
         if weights.nnz:
             edges = symmetrize(chosen, edges, ScaledSum(0.5))
-        start = starting_layout(chosen, init, edges, data, n_components, curve, seed)
+        start = starting_layout(chosen, init, edges, data, int(n_components), curve, seed)
         return chosen.download(optimize_layout(chosen, edges, start, optimizer)[-1])
 
 

@@ -309,6 +309,13 @@ def test_the_lists_that_are_read_are_those_of_the_fit(make, few):
     assert model.update(few[0][:5] + 1)._knn_dists.shape == (305, 15)
 
 
+def test_counts_may_be_narrow_numpy_integers(make, few):
+    counts = {"n_neighbors": 12, "n_components": 2, "n_epochs": 9}
+    plain, narrow = make(**counts), make(**{name: np.uint8(x) for name, x in counts.items()})
+    assert_array_equal(narrow.fit_transform(few[0]), plain.fit_transform(few[0]))
+    assert_array_equal(narrow.transform(few[0] + 1), plain.transform(few[0] + 1))
+
+
 def test_verbose_logs_the_stages(few, caplog):
     with caplog.at_level(logging.INFO, "sklearn_gpu_manifold.umap"):
         UMAP(n_epochs=1, device="cpu").fit(few[0])

@@ -80,7 +80,7 @@ def fitted_parameters(metric: Any, given: dict[str, Any], rows: HostMatrix) -> d
     parameters = dict(given)
     if metric == "seuclidean" and "V" not in parameters:
         is_single = rows.dtype.name == "float32"  # streamed rows still have the user's type
-        variances = np.var(rows[:], axis=0, ddof=1, dtype=np.float32 if is_single else np.float64)
+        variances: Any = np.var(rows[:], 0, np.float32 if is_single else np.float64, ddof=1)
         parameters["V"] = np.where(variances > 0, variances, 1)  # 0 would give NaN
     if metric == "mahalanobis" and "VI" not in parameters:
         covariance = parameters.pop("V", None)

@@ -15,6 +15,7 @@ from ..cache import cached_binary, toolchain
 from ..declarations import Array
 from ..device import Device, DeviceUnavailableError
 from ..fourier import Convolution
+from ..memory import free_host_memory
 from ..signature import Signature
 from ..tile import COLUMN_GRANULE, PORTABLE_TILE
 from .runtime import dpctl, dpnp
@@ -110,8 +111,9 @@ class SyclDevice(Device):
         return kind(rows, columns, self)
 
     def _free_memory(self) -> int:
-        """Half of the device's memory: SYCL does not say how much is in use."""
-        return int(self._queue.sycl_device.global_mem_size // 2)
+        """SYCL does not say how much of a GPU's memory is in use, so count on nine tenths."""
+        device = self._queue.sycl_device
+        return free_host_memory() if device.is_cpu else int(0.9 * device.global_mem_size)
 
     def _load(self, signature: Signature) -> _Program:
         def build() -> bytes:

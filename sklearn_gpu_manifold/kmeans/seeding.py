@@ -122,7 +122,7 @@ def pooled_rows(
         drawn, distances = population.find(targets)
         rows, firsts, counts = np.unique(drawn, return_index=True, return_counts=True)
         weights = counts / distances[firsts].astype(np.float64) ** 2
-        weights = np.minimum(weights / np.median(weights), 2.0**20)  # keeps float32 sums in range
+        weights = np.minimum(weights / np.median(weights), 2.0**100)  # within float32's range
         pool, names = population.pool(rows, distances[firsts], weights)
         picks = add_centers(pool, len(chosen), goal, trial_count(n_clusters), _POOL_LIFE, rng)
         chosen += list(rows[names.searchsorted(picks)])

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..backend import (
+    ALONE,
     Array,
     Item,
     Local,
@@ -17,6 +18,7 @@ from ..backend import (
     advance,
     as_element,
     atomic_add,
+    device_function,
     group_barrier,
     group_id,
     group_share,
@@ -25,10 +27,13 @@ from ..backend import (
 )
 from ..backend.tile import COLUMN_GRANULE, SCORE_STRIDE, TILE_COLUMNS, TileMemory
 from ..distance.screen import tile_memory
-from .rows import Centers, Rows
+from .rows import Centers, DenseRows, Rows
 from .samples import Samples, Weights
 
 _GAIN_UNITS = 2.0**50  # fixed point, in which the whole potential is this many units
+# Exact distances take over where the tile's error may be this share of a judge's squared distance.
+_MOST_ERROR = 0.25
+_UNCLAMPED = 2.0**8  # a panel holds rows as they are up to this many `typical` from its origin
 
 
 class Judges(NamedTuple):
@@ -45,6 +50,18 @@ class Regions(NamedTuple):
     labels: Array
     step: int  # 0 if all rows are in one region
     n_regions: int
+
+
+class _Sight(NamedTuple):
+    """Where the tile tells candidates apart. Both go by a row's squared distance to the origin."""
+
+    error: float  # about the share of it by which the row's bounds fall short
+    reach: float
+
+    @device_function
+    def is_blurred(self, norm: Scalar, squared: Scalar) -> Scalar:
+        """Whether the tile's bounds say too little about distances below `squared`."""
+        return norm * self.error > squared * np.float32(_MOST_ERROR) or norm > self.reach
 
 
 def gains(
@@ -70,7 +87,8 @@ def gains(
         _sum_gains,
         n_workers,
         *(samples.team, n_workers, Static(tile_rows), samples.packed(), candidates, judges),
-        *(judges.rows.size, regions, device.upload(starts), distances, sums, tile_memory(device)),
+        *(judges.rows.size, regions, device.upload(starts), distances, _sight(samples), sums),
+        tile_memory(device),
         *(Local(np.float32, size) for size in (tile_rows, tile_rows, tile_rows, TILE_COLUMNS)),
         lanes=device.tile.lanes,
     )
@@ -88,6 +106,15 @@ def shares_left(
     return device.download(shares)
 
 
+def _sight(samples: Samples) -> _Sight:
+    """The error is about what `pack_position` takes off the biases of two rows that lie close."""
+    summing = 4 * (samples.slack - 1)
+    if not isinstance(samples.rows, DenseRows):
+        return _Sight(summing, np.inf)
+    storing = samples.device.tile.rounding_share / 32
+    return _Sight(summing + storing, (_UNCLAMPED * samples.typical) ** 2)
+
+
 @kernel
 def _sum_gains(
     item: Item,
@@ -101,6 +128,7 @@ def _sum_gains(
     regions: Regions,
     starts: Array,
     distances: Array,
+    sight: _Sight,
     sums: Array,
     tile: TileMemory,
     rates: Array,
@@ -130,9 +158,16 @@ def _sum_gains(
             for index in range(n_rows):
                 scores = advance(tile.scores, index * SCORE_STRIDE)
                 bias, squared, rate = biases[index], squares[index], rates[index]
-                for column in group_share(item, 0, count):
-                    bound = max((scores[column] + bias) * rows.unit, np.float32(0))
-                    partial[column] += max(squared - bound, np.float32(0)) * rate
+                if sight.is_blurred(bias * rows.unit, squared):
+                    judge = np.int64(tile.positions[index])
+                    for column in group_share(item, 0, count):
+                        if (scores[column] + bias) * rows.unit < squared:
+                            new = rows.center_distance(ALONE, judge, candidates, first + column)
+                            partial[column] += max(squared - np.float32(new), np.float32(0)) * rate
+                else:
+                    for column in group_share(item, 0, count):
+                        bound = max((scores[column] + bias) * rows.unit, np.float32(0))
+                        partial[column] += max(squared - bound, np.float32(0)) * rate
             for column in group_share(item, 0, count):
                 if partial[column] > 0:
                     gain = np.int64(partial[column] * np.float32(_GAIN_UNITS))

@@ -85,6 +85,29 @@ def test_pools_grow_with_the_centres(device):
     assert potential(X, ours) <= 1.02 * potential(X, theirs)
 
 
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
+def test_clusters_too_narrow_for_the_tile_are_seeded_greedily(device, in_rounds, form):
+    X = make_blobs(4000, 2, centers=20, center_box=(-3000, 3000), random_state=0)[0]
+    ours = seeds(device, form(X.astype(np.float32)), 200)
+    theirs = cluster.kmeans_plusplus(X, 200, random_state=0)[1]
+    assert potential(X, ours) <= 1.05 * potential(X, theirs)
+
+
+def test_rows_beyond_the_tiles_range_are_seeded_greedily(device, in_rounds):
+    X = np.random.default_rng(0).normal(size=(5000, 2))
+    X[:2000] = 1e5 * X[:2000] + 1e6
+    ours = seeds(device, X.astype(np.float32), 200)
+    theirs = cluster.kmeans_plusplus(X, 200, random_state=0)[1]
+    assert potential(X, ours) <= 1.05 * potential(X, theirs)
+
+
+def test_a_pool_keeps_the_weight_of_a_few_heavy_rows(device, route):
+    X, weights = np.random.default_rng(0).normal(size=(40_000, 16)), np.ones(40_000)
+    X[:30] *= 1e-4
+    weights[:30] = 1e13
+    assert set(seeds(device, X.astype(np.float32), 30, weights=weights)) == set(range(30))
+
+
 def test_a_pool_finds_every_cluster_however_small(device, route):
     sizes = [6000] * 10 + [3] * 30
     X, y = make_blobs(sizes, 6, cluster_std=0.01, random_state=0)

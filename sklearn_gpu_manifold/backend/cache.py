@@ -25,6 +25,8 @@ from .signature import Signature
 CACHE_VARIABLE = "SKLEARN_GPU_MANIFOLD_CACHE"
 
 _DIGEST_BYTES = 32
+# numba calls Intel's vector math library wherever it finds it. Another process may not have it.
+_SVML_SYMBOL = b"__svml_"
 _LONGEST_WAIT = 30  # seconds, for another process's compile: that process may be suspended
 _logger = logging.getLogger(__name__)
 
@@ -46,8 +48,9 @@ def cached_binary(signature: Signature, target: str, build: Callable[[], bytes])
             return binary
         _logger.info("Compiling %s; later runs reuse it.", signature.kernel.__name__)
         binary = build()
-        with contextlib.suppress(OSError):  # an unwritable cache costs only a compile
-            _write(path, binary)
+        if _SVML_SYMBOL not in binary:
+            with contextlib.suppress(OSError):  # an unwritable cache costs only a compile
+                _write(path, binary)
     return binary
 
 

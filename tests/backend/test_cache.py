@@ -66,6 +66,11 @@ def test_a_damaged_entry_is_rebuilt(folder, damage):
     assert fetch(b"third") == b"second"
 
 
+def test_code_that_needs_a_library_of_this_process_is_not_kept(folder):
+    assert fetch(b"call __svml_sqrtf8_ha") == b"call __svml_sqrtf8_ha"
+    assert fetch(b"second") == b"second"
+
+
 def test_an_unwritable_cache_is_no_error(folder):
     folder.write_text("a file is in the way")
     assert fetch(b"first") == b"first"

@@ -21,6 +21,7 @@ _LIBRARIES = (
 def _load_libraries() -> None:
     folder = Path(sys.prefix, "lib")
     os.environ.setdefault("OCL_ICD_FILENAMES", str(folder / "libintelocl.so"))
+    os.environ.setdefault("NUMBA_DISABLE_INTEL_SVML", "1")  # or CPU kernels would come to need it
     # ctypes.CDLL always binds at once, which fails on the cycle among oneMKL's libraries.
     dlopen = ctypes.CDLL(None).dlopen
     for name in _LIBRARIES:

@@ -19,7 +19,7 @@ STAGED_BYTES = 2**22
 """Below this size a plain copy is quicker than waking the threads."""
 
 _CHUNK_BYTES = 2**22  # small enough to stay in the host's cache between its two copies
-_MOST_THREADS = 8  # this many fill the bus
+_MOST_THREADS = 16  # 8 leave the bus idle on hosts whose cores copy slowly
 _STAGES = 2  # a thread fills one while the bus empties the other
 _lock = threading.Lock()
 

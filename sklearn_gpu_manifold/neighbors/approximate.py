@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import logging
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,17 +32,25 @@ RECALL = 0.98
 _PROBE_ROWS = 512
 _STANDARD_ERRORS = 2.5  # that the estimate must clear the goal by
 _REACHES = [2 ** (step / 2) for step in range(-13, 0)]
-# The recall that the cells must give for the rest to come from the rows that list a row, and for
-# it to come from following links too.
-_ENOUGH_TO_MIRROR, _ENOUGH_TO_FOLLOW = 0.972, 0.86
 _FAN = 16  # links followed from each row; a round's work grows with its square
-_LINK_COLUMNS = 4000  # following links costs a row as much as screening this many columns, on a CPU
 _GPU_LINK_PENALTY = 30  # tensor cores make screening that much cheaper again
 _MOST_ROUNDS = 12
 _STALLED = 0.75  # a round that leaves more than this share of the misses ends an attempt
 _OTHER_METRIC_REACH = 0.1
 
 _logger = logging.getLogger(__name__)
+
+
+class _Repair(NamedTuple):
+    """A way for the graph to supply the neighbours that the cells have missed."""
+
+    recall: float  # that the cells must give
+    fan: int  # of the first round
+    columns: int  # it costs a row as much as screening this many, on a CPU
+
+
+# The rows that list a row; those and a few links; all links.
+_REPAIRS = [_Repair(0.972, 0, 0), _Repair(0.95, 0, 1000), _Repair(0.86, _FAN, 4000)]
 
 
 class _Probe:
@@ -104,19 +112,21 @@ def approximate_neighbors(
 
 def _euclidean_attempts(index: CellIndex, probe: _Probe, k: int) -> list[tuple[float, int, int]]:
     """The reach, list length and first fan of each attempt, from the cheapest that may do."""
-    link_cost = _LINK_COLUMNS * (_GPU_LINK_PENALTY if index.device.is_wide else 1)
-    following = None
+    penalty = _GPU_LINK_PENALTY if index.device.is_wide else 1
+    repairs = _REPAIRS if k <= 2 * _FAN else _REPAIRS[:1]
+    least_cost, n_before, attempts = math.inf, math.inf, []
     for step, reach in enumerate(_REACHES):
         shortlists, visits = index.shortlist(probe.queries, k, reach)
         heaps = settle(index.device, shortlists, probe.queries.rows, index.fitted.rows, index.dtype)
         recall, n_columns = probe.recalls(heaps.distances).mean(), index.mean_columns(visits)
-        if following and n_columns > following[1] + link_cost:
-            return [(wider, k, _FAN) for wider in _REACHES[following[0] :: 2]]
-        if recall >= _ENOUGH_TO_MIRROR:
-            return [(wider, k, 0) for wider in _REACHES[step::2]]
-        if recall >= _ENOUGH_TO_FOLLOW and not following and k <= 2 * _FAN:
-            following = step, n_columns
-    return []
+        for repair in repairs:
+            if recall >= repair.recall and n_columns + penalty * repair.columns < least_cost:
+                least_cost = n_columns + penalty * repair.columns
+                attempts = [(wider, k, repair.fan) for wider in _REACHES[step::2]]
+        if n_columns * max(n_columns / n_before, 1) >= least_cost:  # the next reach would cost more
+            break
+        n_before = n_columns
+    return attempts
 
 
 def _refined(

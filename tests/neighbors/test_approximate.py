@@ -58,7 +58,7 @@ def test_recall(device, kind, metric, k, caplog):
 
 
 def test_a_poor_first_choice_of_reach_is_worked_off(device, monkeypatch):
-    monkeypatch.setattr(approximate, "_ENOUGH_TO_MIRROR", 0)
+    monkeypatch.setattr(approximate, "_REPAIRS", [approximate._Repair(0, 0, 0)])
     X = rows("uniform")
     indices, _ = search(device, X, 5, None, "euclidean", "approximate")
     assert recall(indices, true_distances(X, X)) >= 0.98

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import hashlib
 import logging
 import os
@@ -47,11 +48,24 @@ def cached_binary(signature: Signature, target: str, build: Callable[[], bytes])
         if binary := _read(path):  # another process has just compiled it
             return binary
         _logger.info("Compiling %s; later runs reuse it.", signature.kernel.__name__)
-        binary = build()
+        with _without_cycle_collection():
+            binary = build()
         if _SVML_SYMBOL not in binary:
             with contextlib.suppress(OSError):  # an unwritable cache costs only a compile
                 _write(path, binary)
     return binary
+
+
+@contextlib.contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """A compiler makes so many objects that the collector would take a twentieth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _read(path: Path) -> bytes | None:

@@ -114,6 +114,8 @@ def _euclidean_attempts(index: CellIndex, probe: _Probe, k: int) -> list[tuple[f
     """The reach, list length and first fan of each attempt, from the cheapest that may do."""
     penalty = _GPU_LINK_PENALTY if index.device.is_wide else 1
     repairs = _REPAIRS if k <= 2 * _FAN else _REPAIRS[:1]
+    if index.device.is_wide:  # a few links are known to pay only on a CPU
+        repairs = repairs[::2]
     least_cost, n_before, attempts = math.inf, math.inf, []
     for step, reach in enumerate(_REACHES):
         shortlists, visits = index.shortlist(probe.queries, k, reach)

@@ -17,7 +17,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from ._sklearn import Interval
+from ._sklearn import Interval, make_constraint
 from .backend import Device, DeviceUnavailableError, is_sycl_object, select_device, thread_count
 from .inputs import Source, checked_source
 from .matrices import DeviceMatrix
@@ -46,6 +46,15 @@ def _draw(random_state: Any) -> int:
 _remembered_draw = functools.lru_cache(_draw)  # seeding a generator takes as long as ten launches
 
 
+@functools.lru_cache
+def _constraints_of(estimator_class: type[DeviceEstimator]) -> dict[str, list[Any]]:
+    return {
+        name: [make_constraint(option) for option in options]
+        for name, options in estimator_class._parameter_constraints.items()
+        if options != "no_validation"
+    }
+
+
 class DeviceEstimator(BaseEstimator):
     """An estimator with the parameters `device`, `n_jobs` and `verbose`, fitted on `device_`.
 
@@ -66,6 +75,13 @@ class DeviceEstimator(BaseEstimator):
         ],
         "verbose": ["verbose"],
     }
+
+    def _validate_params(self) -> None:
+        """scikit-learn's check, which parses the constraints anew, is left to word a refusal."""
+        for name, options in _constraints_of(type(self)).items():
+            value = getattr(self, name, None)
+            if not any(option.is_satisfied_by(value) for option in options):
+                super()._validate_params()
 
     @contextlib.contextmanager
     def _fitting_source(self, X: Any, **checks: Any) -> Iterator[tuple[Device, Source]]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -56,7 +58,7 @@ class Source(NamedTuple):
     def bytes_to_upload(self, device: Device) -> int:
         """What `upload` allocates: nothing if the device can read the rows where they are."""
         is_there = (self.origin.device_name or "cpu") == device.name
-        is_ready = self.is_sparse or _type_name(self.rows) == self.dtype.name
+        is_ready = self.is_sparse or _type_name(self.rows.dtype) == _type_name(self.dtype)
         if isinstance(self.rows, np.ndarray):
             is_ready = self.rows.dtype == self.dtype and self.rows.flags.c_contiguous
         return 0 if is_there and is_ready else self.n_bytes
@@ -146,34 +148,43 @@ def checked_source(
     origin, types = origin_of(X), list(dtype) if isinstance(dtype, list | tuple) else [dtype]
     if origin.device_name is None:
         X = origin.to_host(X)
-    least_rows = checks.get("ensure_min_samples", 1)
-    if (origin.device_name or type(X) in (np.ndarray, np.memmap)) and _is_plain(X, least_rows):
-        if estimator is not None:
-            validate_data(estimator, X, reset=reset, skip_check_array=True)
-    else:
-        X = _converted(to_host(X), estimator, reset, types, checks)
-    kept = [kind for kind in types if _type_name(X) == np.dtype(kind).name]
+    rows = X if origin.device_name or type(X) in (np.ndarray, np.memmap) else _frame_values(X)
+    if rows is None or not _is_plain(rows, checks.get("ensure_min_samples", 1)):
+        rows = _converted(to_host(X), estimator, reset, types, checks)
+    elif estimator is not None:
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
+    kept = [kind for kind in types if _type_name(rows.dtype) == _type_name(np.dtype(kind))]
     name = None if estimator is None else type(estimator).__name__
-    return Source(X, np.dtype((kept or types)[0]), origin, finite, name)
+    return Source(rows, np.dtype((kept or types)[0]), origin, finite, name)
 
 
-def check_finite(matrix: DeviceMatrix, estimator_name: str | None) -> None:
+def check_finite(matrix: DeviceMatrix, estimator_name: str | None, input_name: str = "X") -> None:
     """Refuse NaN and infinity, in scikit-learn's words."""
     if not np.isfinite(matrix.magnitude):
         found = np.array([matrix.magnitude], matrix.dtype)
-        assert_all_finite(found, estimator_name=estimator_name, input_name="X")
-        raise ValueError("Input X contains NaN or infinity.")
+        assert_all_finite(found, estimator_name=estimator_name, input_name=input_name)
+        raise ValueError(f"Input {input_name} contains NaN or infinity.")
 
 
-def _type_name(array: Any) -> str:
+@functools.lru_cache  # NumPy works a name out each time that it is asked
+def _type_name(dtype: Any) -> str:
     """Such as "float32". PyTorch's types are not NumPy's, and bfloat16 is read as float32."""
-    name = getattr(array.dtype, "name", None) or str(array.dtype).removeprefix("torch.")
+    name = getattr(dtype, "name", None) or str(dtype).removeprefix("torch.")
     return "float32" if name == "bfloat16" else name
+
+
+def _frame_values(X: Any) -> Any:
+    """The values of a pandas frame of plain numbers, or None. `check_array` is slow to see it."""
+    if type(X) is not getattr(sys.modules.get("pandas"), "DataFrame", None):
+        return None
+    kinds = set(X.dtypes.tolist())
+    is_plain = all(isinstance(kind, np.dtype) and kind.kind in "fiu" for kind in kinds)
+    return X.to_numpy() if is_plain else None
 
 
 def _is_plain(array: Any, least_rows: int) -> bool:
     """Whether an array needs nothing but a conversion, which can wait for its upload."""
-    is_real = _type_name(array).startswith(("bool", "int", "uint", "float"))
+    is_real = _type_name(array.dtype).startswith(("bool", "int", "uint", "float"))
     return is_real and array.ndim == 2 and array.shape[0] >= least_rows and array.shape[1] > 0
 
 

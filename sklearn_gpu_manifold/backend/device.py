@@ -6,7 +6,7 @@ import contextlib
 import copy
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -190,10 +190,9 @@ class Device(ABC):
     def synchronize(self) -> None:  # noqa: B027
         """Wait for the work that has been issued."""
 
-    @contextlib.contextmanager
-    def activate(self) -> Iterator[None]:
+    def activate(self) -> contextlib.AbstractContextManager[Any]:
         """Make the array library work on this device, within its limits."""
-        yield
+        return contextlib.nullcontext()
 
     @abstractmethod
     def _load(self, signature: Signature) -> Any:

@@ -11,15 +11,16 @@ from .declarations import Local, Static
 
 Style = Literal["items", "teams", "groups"]
 
-# A Python float travels as float32, so that a kernel holds a double only when it asks for one.
-_SCALARS: dict[type, str] = {
-    **dict.fromkeys((int, bool, np.bool_, np.int32, np.int64, np.uint32), "int64"),
-    **dict.fromkeys((float, np.float32), "float32"),
-    np.float64: "float64",
-}
 _ELEMENTS = {np.dtype(bool): "uint8"} | {
     np.dtype(name): name
     for name in "int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64".split()
+}
+_POINTERS = {dtype: ("pointer", name) for dtype, name in _ELEMENTS.items()}
+# A Python float travels as float32, so that a kernel holds a double only when it asks for one.
+_SCALARS: dict[type, tuple[str, str]] = {
+    **dict.fromkeys((int, bool, np.bool_, np.int32, np.int64, np.uint32), ("scalar", "int64")),
+    **dict.fromkeys((float, np.float32), ("scalar", "float32")),
+    np.float64: ("scalar", "float64"),
 }
 
 
@@ -58,12 +59,12 @@ def flatten(arguments: Iterable[Any], array_type: type, values: list[Any]) -> tu
     for argument in arguments:
         kind = type(argument)
         if kind in _SCALARS:
-            described.append(("scalar", _SCALARS[kind]))
+            described.append(_SCALARS[kind])
             values.append(argument)
-        elif issubclass(kind, array_type):
+        elif isinstance(argument, array_type):
             if not argument.flags.c_contiguous:
                 raise TypeError("A kernel takes only C-contiguous arrays.")
-            described.append(("pointer", _ELEMENTS[argument.dtype]))
+            described.append(_POINTERS[argument.dtype])
             values.append(argument)
         elif kind is Static:
             described.append(("static", int(argument)))

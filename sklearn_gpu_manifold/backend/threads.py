@@ -7,6 +7,7 @@ import functools
 import os
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -42,7 +43,9 @@ def interrupts_deferred() -> Iterator[None]:
             handler(*heard[0])
 
 
-_blas = functools.cache(lambda: ThreadpoolController().select(user_api="blas"))
+_libraries = functools.cache(ThreadpoolController)
+_blas = functools.cache(lambda: _libraries().select(user_api="blas"))
+_openmp = functools.cache(lambda: _libraries().select(user_api="openmp").lib_controllers)
 _blas_lock = fork_safe_lock()
 _blas_limits: list[int] = []
 _blas_before: dict[str, Any] = {}  # what the first of the current callers found
@@ -77,12 +80,16 @@ def thread_pool() -> ThreadPoolExecutor:
 
 def thread_count(n_jobs: int | None) -> int:
     """How many threads `n_jobs` allows, within the limits of joblib, threadpoolctl and cgroups."""
-    if n_jobs == 1:  # host steps ask often, and finding the limits reads several files
-        return 1
-    allowed: int = effective_n_threads(only_physical_cores=False)
+    allowed = _allowed_threads(int(time.monotonic()), *[each.num_threads for each in _openmp()])
     if n_jobs is None:
         return allowed
     return min(n_jobs, allowed) if n_jobs > 0 else max(allowed + 1 + n_jobs, 1)
+
+
+@functools.lru_cache(maxsize=8)
+def _allowed_threads(second: int, *openmp_limits: int) -> int:
+    """Finding it reads several files, so it is kept for a second, while OpenMP's limits stay."""
+    return int(effective_n_threads(only_physical_cores=False))
 
 
 if hasattr(os, "register_at_fork"):  # a forked child has none of its parent's threads

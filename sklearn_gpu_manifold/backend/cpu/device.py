@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -28,22 +30,25 @@ _SPAN = {"items": 1024, "teams": 64, "groups": 1}
 _ALL_SPANS = 2**62
 # The calling thread comes back to Python about this often, so that Ctrl-C is heard.
 _SECONDS_UNINTERRUPTED = 0.02
+# A thread is woken only for this much work, which is about what waking it costs.
+_SECONDS_A_THREAD = 60e-6
 _CACHE_LINE = 64
+_OBJECT_HEADER = object.__basicsize__
 _C_TYPES = {"int64": ctypes.c_int64, "float32": ctypes.c_float, "float64": ctypes.c_double}
 _PROGRAMS: dict[Signature, Any] = {}
+_pointer_at = ctypes.c_size_t.from_address
 
 
-class _Program(NamedTuple):
+@dataclass(slots=True)
+class _Program:
     call: Callable[..., int]
     owner: Any  # keeps the code mapped
+    seconds_a_span: float = 1.0  # in its latest launch. Before the first, worth any thread.
 
 
 def _address(array: NDArray[Any]) -> int:
-    """`array.ctypes.data`, which is slow enough to show in a small fit."""
-    try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
-    except (TypeError, ValueError):  # read-only, or empty
-        return array.ctypes.data
+    """`array.ctypes.data`, several times sooner. In NumPy's C interface it is the first field."""
+    return _pointer_at(id(array) + _OBJECT_HEADER).value
 
 
 class CpuDevice(Device):
@@ -72,9 +77,9 @@ class CpuDevice(Device):
 
     def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
         """An uninitialised array that starts on a cache line, so that no vector load is split."""
-        size = int(np.multiply.reduce(shape, axis=None)) * np.dtype(dtype).itemsize
-        memory = np.empty(size + _CACHE_LINE, np.uint8)
-        return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _CACHE_LINE)
+        size = math.prod(map(int, shape)) if isinstance(shape, tuple) else int(shape)
+        memory = np.empty(size * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
+        return np.ndarray(shape, dtype, memory, -_address(memory) % _CACHE_LINE)
 
     def argsort(self, keys: Array) -> Array:
         """Sort 32-bit integers together with their positions, which NumPy does in SIMD."""
@@ -100,10 +105,8 @@ class CpuDevice(Device):
     def _free_memory(self) -> int:
         return free_host_memory()
 
-    @contextlib.contextmanager
-    def activate(self) -> Iterator[None]:
-        with blas_limit(self.concurrency) if self._is_capped else contextlib.nullcontext():
-            yield
+    def activate(self) -> contextlib.AbstractContextManager[Any]:
+        return blas_limit(self.concurrency) if self._is_capped else super().activate()
 
     def _load(self, signature: Signature) -> _Program:
         def build() -> bytes:
@@ -136,8 +139,8 @@ class CpuDevice(Device):
     def _work(
         self, program: _Program, signature: Signature, count: int, raw: list[Any], owners: Any
     ) -> None:
-        span = _SPAN[signature.style]
-        counter = ctypes.c_int64(0)
+        """Take spans until none is left, with as many helpers as the rest looks worth."""
+        span, counter = _SPAN[signature.style], ctypes.c_int64(0)
 
         def work(n_spans: int, keep_alive: Any = owners) -> int:
             more, exception = ctypes.c_int64(), ctypes.c_void_p()
@@ -146,16 +149,23 @@ class CpuDevice(Device):
                 raise RuntimeError(f"The kernel {signature.kernel.__name__} failed.")
             return more.value
 
-        n_helpers = min(self.concurrency, -(-count // span)) - 1
+        if count <= span:
+            work(1)
+            return
         helpers: list[Future[int]] = []
+        n_spans, n_taken, seconds = 1, 0, 0.0
         try:
-            helpers += (thread_pool().submit(work, _ALL_SPANS) for _ in range(n_helpers))
-            n_spans, started = 1, time.perf_counter()
-            while work(n_spans):
-                now = time.perf_counter()
-                if now - started < _SECONDS_UNINTERRUPTED:
+            while (n_left := -((counter.value - count) // span)) > 0:
+                n_worth = int(n_left * program.seconds_a_span / _SECONDS_A_THREAD)
+                while len(helpers) + 1 < min(self.concurrency, n_left, n_worth):
+                    helpers.append(thread_pool().submit(work, _ALL_SPANS))
+                started = time.perf_counter()
+                work(n_spans)
+                took = time.perf_counter() - started
+                n_taken, seconds = n_taken + min(n_spans, n_left), seconds + took
+                program.seconds_a_span = seconds / n_taken
+                if took < _SECONDS_UNINTERRUPTED:
                     n_spans *= 8
-                started = now
         finally:
             counter.value = count  # after an interrupt, the helpers stop at their next span
             for helper in helpers:

@@ -1,7 +1,5 @@
 """Every private name of scikit-learn that the package uses, so that an upgrade touches one file."""
 
-from sklearn.base import _fit_context as fit_context
-from sklearn.metrics.pairwise import _VALID_METRICS as PAIRWISE_METRICS
 from sklearn.utils._openmp_helpers import _openmp_effective_n_threads as effective_n_threads
 from sklearn.utils._param_validation import (
     Interval,
@@ -13,13 +11,25 @@ from sklearn.utils._param_validation import (
 from sklearn.utils.validation import _check_sample_weight as check_sample_weight
 
 __all__ = [
-    "PAIRWISE_METRICS",
     "Interval",
+    "MetricNames",
     "Options",
     "StrOptions",
     "check_sample_weight",
     "effective_n_threads",
-    "fit_context",
     "make_constraint",
     "validate_params",
 ]
+
+
+class MetricNames(StrOptions):
+    """The given names, and those of `sklearn.metrics`, which is imported only for another value."""
+
+    options: set[str]
+
+    def is_satisfied_by(self, val: object) -> bool:
+        if not super().is_satisfied_by(val):
+            from sklearn.metrics.pairwise import _VALID_METRICS
+
+            self.options = self.options.union(_VALID_METRICS)
+        return bool(super().is_satisfied_by(val))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.metrics import pairwise_distances_chunked
+import sklearn
 
 from ..backend import Array, Device, Scalar, Team, advance, kernel
 from ..distance.space import plain_conversion
@@ -59,7 +59,7 @@ class PairwiseIndex(_GivenIndex):
 
     def _scan(self, consumer: Any, positions: Array, queries: GivenQueries) -> None:
         asking = queries.data.host[self.device.download(positions)]
-        chunks = pairwise_distances_chunked(
+        chunks = sklearn.metrics.pairwise_distances_chunked(
             asking,
             self.fitted.data.host[:],
             metric=self._metric,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._sklearn import PAIRWISE_METRICS, StrOptions
+from .._sklearn import MetricNames, StrOptions
 from ..backend import Array, Device, Team, advance, kernel, team_share
 from ..distance.metrics import METRICS, device_metric
 from ..distance.space import Conversion, Space, plain_conversion
@@ -23,7 +23,7 @@ from .partition import is_partitioned
 from .precomputed import check_distances, graph_neighbors
 from .tree import WIDTHS, TreeIndex
 
-METRIC_CONSTRAINT = [StrOptions({*METRICS, *PAIRWISE_METRICS, "precomputed", "pyfunc"}), callable]
+METRIC_CONSTRAINT = [MetricNames({*METRICS, "precomputed", "pyfunc"}), callable]
 SEARCH_CONSTRAINT = [StrOptions({"auto", "exact", "approximate"})]
 
 # "auto" is exact up to this many rows² x features: about half a second if nothing is pruned.

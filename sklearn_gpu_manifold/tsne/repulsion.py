@@ -6,8 +6,8 @@ import math
 from typing import Protocol
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.fft import next_fast_len
 
 from ..backend import Array, Device
 from .barnes_hut import BarnesHut
@@ -131,7 +131,10 @@ class Planner:
             step = 2 ** (math.ceil(math.log2(side)) - 2)
             sides = [math.ceil(side / step) * step] * len(needed)
         else:
-            sides = [next_fast_len(max(math.ceil(side), shortest), real=True) for side in needed]
+            sides = [
+                scipy.fft.next_fast_len(max(math.ceil(side), shortest), real=True)
+                for side in needed
+            ]
         usable = np.array(sides) - (SUPPORT - 1 + _EMPTY_NODES)
         spacing = max(min(_ROOM * (extents / usable).max(), widest), _FINEST_SPACING)
         left, bottom = [*(box.mean(axis=0) - usable * spacing / 2), 0.0][:2]

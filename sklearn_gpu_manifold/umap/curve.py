@@ -6,7 +6,7 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import least_squares
+import scipy
 
 from ..backend import Scalar, bits_float, device_function, float_bits
 
@@ -59,7 +59,7 @@ def fit_curve(spread: float, min_dist: float) -> Curve:
     """The least-squares fit to 1 up to `min_dist`, and a decay of length `spread` beyond it."""
     distances = np.linspace(0, 3, 300)[1:]  # in spreads; every curve is right at zero
     wanted = np.exp(-np.maximum(distances - min_dist / spread, 0))
-    a, b = least_squares(
+    a, b = scipy.optimize.least_squares(
         lambda p: 1 / (1 + p[0] * distances ** (2 * p[1])) - wanted, (1, 1), method="lm"
     ).x
     return Curve(float(a / spread ** (2 * b)), float(b))

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import gammaln
 
 _WIDEST_COUNTS = 2**24  # every count between the least and the greatest takes memory
 _CELLS_AT_ONCE = 2**20  # of the edit tables of many pairs
@@ -27,7 +27,7 @@ def count_ranks(counts: NDArray[Any]) -> NDArray[Any]:
             f"{_WIDEST_COUNTS:,}. Use 'ordinal' for others."
         )
     mean, steps = counts.mean(dtype=float) or 1, np.arange(least, counts.max(), dtype=float)
-    surprises = mean + gammaln(steps + 1) - steps * np.log(mean)
+    surprises = mean + scipy.special.gammaln(steps + 1) - steps * np.log(mean)
     return ordinal_ranks(np.append(0, np.cumsum(surprises))[(counts - least).astype(np.intp)])
 
 

@@ -94,6 +94,11 @@ def test_importing_starts_no_compiler_or_runtime():
     assert not loaded & {"numba", "llvmlite", "cupy", "cuda", "dpctl", "dpnp", "numba_dpex"}
 
 
+def test_importing_leaves_the_slow_parts_of_scipy_and_scikit_learn_for_their_first_use():
+    added = loaded_libraries("import sklearn_gpu_manifold") - loaded_libraries("import sklearn")
+    assert not added & {"sklearn.metrics", "scipy.fft", "scipy.optimize", "scipy.special"}
+
+
 def test_a_later_process_needs_no_compiler(device_name):
     code = f"""
         import numpy as np

@@ -16,13 +16,11 @@ from sklearn_gpu_manifold import scores
 from sklearn_gpu_manifold.backend import select_device
 
 from .records import PAGE, RESULTS, format_seconds, replace_tables, table
-from .sweep_cases import CASES, Case, estimator_call, load, peers, score_call
+from .sweep_calls import Peer, cpu_peers, estimator_call, gpu_peers, score_call
+from .sweep_cases import CASES, GPU_CASES, Case, load
 
 SWEEP_RESULTS, SWEEP_PAGE = RESULTS / "sweep", PAGE.with_name("sweep.md")
-LONG_CALL, SLACK = (
-    0.1,
-    0.002,
-)  # seconds: a peer's shorter call need only be matched within the slack
+LONG_CALL, SLACK = 0.1, 0.002  # seconds: a peer's shorter call need only be matched so nearly
 
 _MOST_CALLS, _ENOUGH_SECONDS = 30, 0.5
 _CLASSES = {"kmeans": "KMeans", "neighbors": "KNeighborsTransformer"}
@@ -46,11 +44,11 @@ def _own_call(case: Case, X, new, device: str):
     return estimator_call(name, device=device, **options)(ours, case, X, new)
 
 
-def measure(case: Case, device: str, with_peers: bool, clock=time.perf_counter) -> dict:
+def measure(case: Case, device: str, peers: list[Peer], clock=time.perf_counter) -> dict:
     """This package's seconds, and the fastest peer's with its name."""
     X, new = load(case)
     entry, timed = {"seconds": _best_seconds(_own_call(case, X, new, device), clock)}, []
-    for name, module, prepare in peers(case) if with_peers else []:
+    for name, module, prepare in peers:
         try:
             call = prepare(importlib.import_module(module), case, X, new)
             timed.append((_best_seconds(call, clock), name))
@@ -86,9 +84,9 @@ def summary(entries: dict) -> str:
 
 def write_page(folder: Path = SWEEP_RESULTS, page: Path = SWEEP_PAGE) -> None:
     """Make the page's tables from the results."""
-    blocks = []
+    blocks, names = [], [case.name for case in CASES + GPU_CASES]
     for record in (json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))):
-        entries = {c.name: record["calls"][c.name] for c in CASES if c.name in record["calls"]}
+        entries = {name: record["calls"][name] for name in names if name in record["calls"]}
         header = ["call", "time", "fastest peer", "its time", "speed-up"]
         blocks += [f'## `device="{record["device"]}"`: {record["hardware"]}', summary(entries)]
         blocks.append(table(header, [_cells(*item) for item in entries.items()]))
@@ -105,17 +103,25 @@ def main(arguments: list[str] | None = None) -> None:
     add("--results", type=Path, default=SWEEP_RESULTS, help="write here, and not the docs")
     options = parser.parse_args(arguments)
     warnings.simplefilter("ignore")
-    clock = time.process_time if options.processor_time else time.perf_counter
-    hardware = select_device(options.device, size=2**62).description
+    device = select_device(options.device, size=2**62)
+    hardware, is_cuda = device.description, device.name.startswith("cuda")
+    find_peers = gpu_peers if is_cuda else cpu_peers
+
+    def clock() -> float:
+        device.synchronize()  # a result that stays on the device may not be ready
+        return time.process_time() if options.processor_time else time.perf_counter()
+
     options.results.mkdir(parents=True, exist_ok=True)
     path = options.results / f"{options.device.replace(':', '-')}.json"
     record = json.loads(path.read_text()) if path.exists() else {}
     if record.get("hardware") != hardware:
         record = {"device": options.device, "hardware": hardware, "calls": {}}
-    for case in CASES:
+    for case in CASES + GPU_CASES * is_cuda:
         if any(fnmatch(case.name, f"{pattern}*") for pattern in options.calls):
             entry = record["calls"].setdefault(case.name, {})
-            entry |= measure(case, options.device, not options.no_peers, clock)
+            entry |= measure(
+                case, options.device, [] if options.no_peers else find_peers(case), clock
+            )
             print("{:72}{:>9}  {:21}{:>9}  {}".format(*_cells(case.name, entry)), flush=True)
             path.write_text(json.dumps(record, indent=1) + "\n")
     print(summary(record["calls"]))

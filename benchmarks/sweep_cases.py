@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,12 +25,24 @@ class Case(NamedTuple):
         rows = f"({self.n_new})" if self.n_new else ""
         return f"{self.task}.{self.method}{rows} {self.data}{settings}"
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"\d+", self.data)[:2]))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the rows are dense, and the metric is Euclidean."""
+        return "metric" not in self.parameters and not self.data.startswith("words")
+
+    @property
+    def is_on_device(self) -> bool:
+        return self.data.endswith(":device")
+
 
 def load(case: Case) -> tuple[Any, Any]:
     """The rows to fit, and new ones."""
-    kind, _, rest = case.data.partition("-")
-    shape, _, form = rest.partition(":")
-    n_rows, n_features = map(int, shape.split("x"))
+    kind, form = case.data.partition("-")[0], case.data.partition(":")[2]
+    n_rows, n_features = case.shape
     rng, n_all = np.random.default_rng(7), n_rows + case.n_new
     if kind == "uniform":
         X = rng.random((n_all, n_features), np.float32)
@@ -45,6 +57,8 @@ def load(case: Case) -> tuple[Any, Any]:
         X = X.astype(np.float64)
     if form == "frame":
         X = importlib.import_module("pandas").DataFrame(X).add_prefix("x")
+    if form == "device":
+        X = importlib.import_module("torch").from_numpy(X).cuda()
     return X[:n_rows], X[n_rows:]
 
 
@@ -133,87 +147,32 @@ CASES = [
     ),
 ]
 
-Call = Callable[[], Any]
-Preparer = Callable[[Any, Case, Any, Any], Call]
-"""From a library's module, a case, its rows and its new rows, to the call to time."""
-
-
-def estimator_call(name: str, **options: Any) -> Preparer:
-    """For a class with scikit-learn's interface."""
-
-    def prepare(module: Any, case: Case, X: Any, new: Any) -> Call:
-        model = getattr(module, name)(**case.parameters, **options)
-        if case.method.startswith("fit"):
-            return lambda: getattr(model, case.method)(X)
-        model.fit(X)
-        if case.method == "recluster":
-            return lambda: _recluster(model, X)
-        if case.method == "update":
-            state = dict(vars(model))
-            return lambda: (vars(model).update(state), model.update(new))
-        rows = model.embedding_[: case.n_new] + 0.05 if "inverse" in case.method else new
-        return lambda: getattr(model, case.method)(rows)
-
-    return prepare
-
-
-def _recluster(model: Any, X: Any) -> Any:
-    """A peer has to fit again."""
-    if hasattr(model, "recluster"):
-        return model.recluster(min_cluster_size=100)
-    return model.set_params(min_cluster_size=100, min_samples=19).fit(X)
-
-
-def score_call(**options: Any) -> Preparer:
-    """For the functions that score a result."""
-
-    def prepare(module: Any, case: Case, X: Any, new: Any) -> Call:
-        if case.method == "trustworthiness":
-            return lambda: module.trustworthiness(X, X[:, :2], **options)
-        labels = mixture(*X.shape, seed=7)[1]
-        dbcv = getattr(module, "dbcv", None) or module.validity_index
-        return lambda: dbcv(X, labels, **options)
-
-    return prepare
-
-
-def _hdbscan_prediction(module: Any, case: Case, X: Any, new: Any) -> Call:
-    model = module.HDBSCAN(**case.parameters, prediction_data=True).fit(X)
-    function = module.approximate_predict if case.method == "predict" else module.membership_vector
-    return lambda: function(model, new)
-
-
-def _open_tsne(module: Any, case: Case, X: Any, new: Any) -> Call:
-    embedding = module.TSNE(n_jobs=-1, negative_gradient_method="bh").fit(X)
-    return lambda: embedding.transform(new)
-
-
-def peers(case: Case) -> list[tuple[str, str, Preparer]]:
-    """The distributions that can make this call, their modules, and how."""
-    both = [("scikit-learn", "sklearn"), ("scikit-learn-intelex", "sklearnex")]
-    is_plain = "metric" not in case.parameters and not case.data.startswith("words")
-    match case.task, case.method:
-        case "kmeans", _:
-            return [(n, f"{m}.cluster", estimator_call("KMeans", random_state=0)) for n, m in both]
-        case "neighbors", "kneighbors":
-            return [(n, f"{m}.neighbors", estimator_call("NearestNeighbors")) for n, m in both]
-        case "neighbors", _:
-            call = estimator_call("KNeighborsTransformer", n_jobs=-1)
-            return [("scikit-learn", "sklearn.neighbors", call)]
-        case "umap", _:
-            fastest = {"optimizer": "adam", "compatibility_layout": False}
-            return [("umap-learn", "umap", estimator_call("UMAP", **fastest))]
-        case "tsne", "transform":
-            return [("openTSNE", "openTSNE", _open_tsne)]
-        case "tsne", _:  # intelex hands what it lacks to scikit-learn
-            return [("scikit-learn-intelex", "sklearnex.manifold", estimator_call("TSNE"))]
-        case "hdbscan", "predict" | "transform":
-            return [("hdbscan", "hdbscan", _hdbscan_prediction)]
-        case "hdbscan", _ if is_plain:
-            found = [("fast_hdbscan", "fast_hdbscan"), ("hdbscan", "hdbscan")]
-            return [(*peer, estimator_call("HDBSCAN")) for peer in found]
-        case "hdbscan", _:
-            return [("scikit-learn", "sklearn.cluster", estimator_call("HDBSCAN", copy=True))]
-        case "scores", "trustworthiness":
-            return [("scikit-learn", "sklearn.manifold", score_call())]
-    return [("hdbscan", "hdbscan.validity", score_call())]
+# These need a GPU to hold their rows, or would keep the CPU's peers busy for many minutes.
+GPU_CASES = [
+    *_cases(
+        "kmeans",
+        ("fit", "mixture-1000000x40:device", _FIFTY),
+        ("fit", "uniform-300000x200", {"n_clusters": 500}),
+        ("predict", "mixture-50000x24:device", _FIFTY, 1),
+        ("predict", "mixture-50000x24:device", _FIFTY, 1000000),
+    ),
+    *_cases(
+        "neighbors",
+        ("fit_transform", "uniform-300000x100"),
+        ("kneighbors", "mixture-300000x384:device", {}, 1),
+        ("kneighbors", "mixture-300000x384:device", {}, 10000),
+    ),
+    *_cases(
+        "umap",
+        ("fit", "mixture-100000x1536:device"),
+        ("fit", "uniform-1000000x20"),
+        ("fit", "mixture-300000x40", {"n_components": 10}),
+        ("transform", "mixture-100000x40:device", {}, 1000000),
+    ),
+    *_cases("tsne", ("fit", "uniform-100000x30:device")),
+    *_cases(
+        "hdbscan",
+        ("fit", "uniform-300000x24"),
+        ("fit", "mixture-100000x768:device", _LARGER),
+    ),
+]

@@ -21,8 +21,8 @@ from llvmlite import binding as llvm
 from llvmlite import ir
 from numba import extending, types
 
-from sklearn_gpu_manifold.backend import intrinsics, vocabulary
-from sklearn_gpu_manifold.backend.cpu import compiler
+from sklearn_gpu_manifold.backend import Device, intrinsics, vocabulary
+from sklearn_gpu_manifold.backend.cpu import compiler, crew
 from sklearn_gpu_manifold.backend.cpu import device as cpu
 
 ADDRESS_BITS = 48
@@ -140,19 +140,19 @@ def describe_fault(kernel, values):
     )
 
 
-plain_work, plain_empty, plain_toolchain = cpu.CpuDevice._work, cpu.CpuDevice.empty, cpu.toolchain
+plain_empty, plain_toolchain = cpu.CpuDevice.empty, crew.toolchain
 
 
-def checked_work(self, program, signature, count, raw, values):
+def checked_launch(self, program, signature, count, values):
     with one_launch_at_a_time:
-        fault[:], number, numbered = 0, 1, list(raw)
+        fault[:], number, numbered = 0, 1, list(values)
         for position, value in enumerate(values):
             if isinstance(value, np.ndarray):
-                arrays[number] = raw[position], value.nbytes, value.flags.writeable
-                numbered[position] |= number << ADDRESS_BITS
+                arrays[number] = value.ctypes.data, value.nbytes, value.flags.writeable
+                numbered[position] = value.ctypes.data | number << ADDRESS_BITS
                 number += 1
         arrays[0, 0] = number
-        plain_work(ONE_THREAD, program, signature, count, numbered, values)
+        crew.crew().run([program.job(count, 1, numbered)], 1)
         if fault[0]:
             raise IndexError(describe_fault(signature.kernel, values))
 
@@ -164,9 +164,6 @@ def poisoned_empty(self, shape, dtype):
     return array
 
 
-ONE_THREAD = cpu.CpuDevice(1)
-
-
 def pytest_configure():
     for function in (checked_address, numbered_pointer):
         llvm.add_symbol(function.__name__, function.address)
@@ -176,5 +173,6 @@ def pytest_configure():
         numbered_stack_memory, None
     )
     digest = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
-    cpu.toolchain = lambda *names: f"{plain_toolchain(*names)} checked {digest}"
-    cpu.CpuDevice._work, cpu.CpuDevice.empty = checked_work, poisoned_empty
+    crew.toolchain = lambda *names: f"{plain_toolchain(*names)} checked {digest}"
+    cpu.CpuDevice._launch, cpu.CpuDevice.empty = checked_launch, poisoned_empty
+    cpu.CpuDevice._replay = Device._replay

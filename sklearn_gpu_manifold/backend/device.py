@@ -20,6 +20,7 @@ from .threads import fork_safe_lock, interrupts_deferred
 from .tile import PORTABLE_TILE, TileShape
 
 Shape = int | tuple[int, ...]
+Launch = tuple[Any, Signature, int, list[Any]]  # the arguments of `Device._launch`
 
 _SURELY_FREE = 2**24  # bytes. Asking how much is free would show in the time of a smaller job.
 
@@ -105,17 +106,11 @@ class Device(ABC):
 
         Every backend can then skip describing the arguments again, which is most of a small launch.
         """
-        launches: list[tuple[Any, ...]] = []
+        launches: list[Launch] = []
         recorder = copy.copy(self)
         vars(recorder)["_launch"] = lambda *launch: launches.append(launch)
         step(recorder)
-        bound = [self._bind(*launch) for launch in launches]
-
-        def replay() -> None:
-            for launch in bound:
-                launch()
-
-        return self.record(replay)
+        return self._replay(launches) if launches else lambda: None
 
     def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
         """An uninitialised array."""
@@ -202,11 +197,14 @@ class Device(ABC):
     def _launch(self, program: Any, signature: Signature, count: int, values: list[Any]) -> None:
         """Start a loaded kernel on the values of `signature.parameters()`."""
 
-    def _bind(
-        self, program: Any, signature: Signature, count: int, values: list[Any]
-    ) -> Callable[[], None]:
-        """`_launch`, as a function that can be called many times."""
-        return lambda: self._launch(program, signature, count, values)
+    def _replay(self, launches: list[Launch]) -> Callable[[], None]:
+        """A function that makes these launches, in order, each time that it is called."""
+
+        def launch_all() -> None:
+            for launch in launches:
+                self._launch(*launch)
+
+        return self.record(launch_all)
 
     def _run(
         self,

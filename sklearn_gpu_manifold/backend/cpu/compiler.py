@@ -20,6 +20,7 @@ from ..binding import Dialect
 from ..declarations import Item, device_function, intrinsic
 from ..intrinsics import COMMON_VOCABULARY, INT32, Lowering, call_llvm, parameter_type
 from ..signature import Signature
+from .compile_native import NATIVE_VOCABULARY
 from .compile_tile import TILE_VOCABULARY
 from .machine import target_machine
 
@@ -46,16 +47,11 @@ _OPTIONS = {
     "pipeline_class": _Pipeline,
 }
 
-# Threads take spans of indices from one counter. The result says whether any may be left.
 _ENTRY = """
-def entry(counter, n_spans, span, count, {parameters}):
-    for _ in range(n_spans):
-        start = atomic_add(counter, 0, span)
-        for index in range(start, min(start + span, count)):
-            body(%s, {arguments})
-        if start + span >= count:
-            return 0
-    return 1
+def entry(packed, start, stop):
+    [{parameters}] = packed[0]
+    for index in range(start, stop):
+        body(%s, {arguments})
 """
 _LEADING = {"items": "index", "teams": "np.int64(1), index", "groups": "index"}
 
@@ -106,6 +102,7 @@ _DIALECT = Dialect(
     ),
     vocabulary={
         **COMMON_VOCABULARY,
+        **NATIVE_VOCABULARY,
         **TILE_VOCABULARY,
         vocabulary.group_id: _group_id,
         vocabulary.local_id: _local_id,
@@ -151,12 +148,12 @@ class _Library(JITCodeLibrary):
 def compile_module(signature: Signature) -> Any:
     """The kernel as optimised LLVM that exports `entry`, in numba's calling convention."""
     template = _ENTRY % _LEADING[signature.style]
-    entry = _DIALECT.entry(signature, template, atomic_add=vocabulary.atomic_add)
+    entry = _DIALECT.entry(signature, template)
     parameters = [parameter_type(*parameter) for parameter in signature.parameters()]
-    kinds = (types.CPointer(types.int64), *[types.int64] * 3, *parameters)
+    kinds = (types.CPointer(types.Tuple(parameters)), types.int64, types.int64)
     codegen = cpu_target.target_context.codegen()
     with mock.patch.multiple(codegen, _library_class=_Library, set_env=lambda *_: None):
-        compiled = numba.njit(types.int64(*kinds), **_OPTIONS)(entry).overloads[kinds]
+        compiled = numba.njit(types.void(*kinds), **_OPTIONS)(entry).overloads[kinds]
     module = compiled.library._final_module
     for function in module.functions:
         if function.name == compiled.fndesc.mangled_name:

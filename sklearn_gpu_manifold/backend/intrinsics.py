@@ -43,8 +43,9 @@ def allocator(allocate: Callable[[Any, Any], Any], address_space: int | None) ->
 
 
 def on_stack(builder: Any, kind: Any) -> Any:
-    """Memory of one work-item."""
-    block = cgutils.alloca_once(builder, kind)
+    """Memory of one work-item. numba's own helper would zero it, which is slow to compile too."""
+    with builder.goto_entry_block():
+        block = builder.alloca(kind)
     block.align = 32
     return block
 

@@ -16,20 +16,22 @@ from numba.core import cgutils, types
 
 from .. import tile
 from ..declarations import Array, Item, Scalar, device_function, intrinsic
-from ..intrinsics import INT32, Lowering
+from ..intrinsics import INT32, Lowering, call_llvm
 from ..tile import COLUMN_GRANULE, SCORE_STRIDE, Panel, TileMemory
 from ..vocabulary import advance
 from .machine import processor
 
+_HAS_AVX512, _HAS_AVX2 = (feature in processor()[1] for feature in ("+avx512bw", "+avx2"))
 # Enough independent sums to hide the latency of a multiply-add, and no more than the registers
 # hold: 6 rows are 12 of AVX2's 16. Both counts divide the rows of a tile.
-_BLOCK_ROWS = 12 if "+avx512bw" in processor()[1] else 6
+_BLOCK_ROWS = 12 if _HAS_AVX512 else 6
 _STORED_LENGTH = 32_000  # no feature overflows 16 bits and, by Cauchy-Schwarz, no sum 32
 _SHORTEST = 2.0**-40
 
 _INT64 = ir.IntType(64)
 _FLOATS = ir.VectorType(ir.FloatType(), COLUMN_GRANULE)
 _SUMS = ir.VectorType(INT32, COLUMN_GRANULE)
+_SHORTS = ir.VectorType(ir.IntType(16), 2 * COLUMN_GRANULE)
 
 
 def _splat(builder: Any, value: Any) -> Any:
@@ -46,13 +48,32 @@ def _read(builder: Any, pointer: Any, offset: Any, kind: Any) -> Any:
     return builder.load(_address(builder, pointer, offset, kind), align=4)
 
 
+def _lanes(builder: Any, vector: Any, lanes: range, following: Any = None) -> Any:
+    picks = ir.VectorType(INT32, len(lanes))(list(lanes))
+    return builder.shuffle_vector(vector, following or vector, picks)
+
+
 def _pair_products(builder: Any, left: Any, right: Any) -> Any:
-    """In each 32-bit lane, the dot product of two pairs. LLVM makes this one instruction."""
-    shorts = ir.VectorType(ir.IntType(16), 2 * COLUMN_GRANULE)
-    wide = ir.VectorType(INT32, 2 * COLUMN_GRANULE)
-    products = builder.mul(*(builder.sext(builder.bitcast(v, shorts), wide) for v in (left, right)))
-    sides = (_SUMS(list(range(side, 2 * COLUMN_GRANULE, 2))) for side in (0, 1))
-    return builder.add(*(builder.shuffle_vector(products, products, side) for side in sides))
+    """In each 32-bit lane, the dot product of two pairs.
+
+    x86's instruction is named, since LLVM 14 reorders the portable form and then fails to find it.
+    """
+    pairs = [builder.bitcast(vector, _SHORTS) for vector in (left, right)]
+    if _HAS_AVX512:
+        return call_llvm(builder, "llvm.x86.avx512.pmaddw.d.512", _SUMS, *pairs)
+    if _HAS_AVX2:
+        half = ir.VectorType(INT32, COLUMN_GRANULE // 2)
+        low, high = (
+            call_llvm(
+                builder, "llvm.x86.avx2.pmadd.wd", half, *(_lanes(builder, v, part) for v in pairs)
+            )
+            for part in (range(COLUMN_GRANULE), range(COLUMN_GRANULE, _SHORTS.count))
+        )
+        return _lanes(builder, low, range(COLUMN_GRANULE), high)
+    products = builder.mul(*(builder.sext(v, ir.VectorType(INT32, _SHORTS.count)) for v in pairs))
+    return builder.add(
+        *(_lanes(builder, products, range(side, _SHORTS.count, 2)) for side in (0, 1))
+    )
 
 
 def _multiply(builder: Any, rows: list[Any], block: Any, n_pairs: Any) -> list[Any]:

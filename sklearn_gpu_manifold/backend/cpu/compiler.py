@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 from unittest import mock
 
@@ -144,6 +145,17 @@ class _Library(JITCodeLibrary):
         self._finalized = True
 
 
+_resolve_call = types.BaseFunction.get_call_type
+_remembered_call = functools.cache(lambda *call: _resolve_call(*call, {}))
+
+
+def _call_type(function: Any, context: Any, kinds: Any, named: Any) -> Any:
+    """numba searches all the overloads of an operator at each use, in each round of inference."""
+    if named:
+        return _resolve_call(function, context, kinds, named)
+    return _remembered_call(function, context, tuple(kinds))
+
+
 @global_compiler_lock
 def compile_module(signature: Signature) -> Any:
     """The kernel as optimised LLVM that exports `entry`, in numba's calling convention."""
@@ -152,7 +164,10 @@ def compile_module(signature: Signature) -> Any:
     parameters = [parameter_type(*parameter) for parameter in signature.parameters()]
     kinds = (types.CPointer(types.Tuple(parameters)), types.int64, types.int64)
     codegen = cpu_target.target_context.codegen()
-    with mock.patch.multiple(codegen, _library_class=_Library, set_env=lambda *_: None):
+    with (
+        mock.patch.multiple(codegen, _library_class=_Library, set_env=lambda *_: None),
+        mock.patch.object(types.BaseFunction, "get_call_type", _call_type),
+    ):
         compiled = numba.njit(types.void(*kinds), **_OPTIONS)(entry).overloads[kinds]
     module = compiled.library._final_module
     for function in module.functions:

@@ -66,6 +66,8 @@ class DeviceEstimator(BaseEstimator):
     n_jobs: int | None
     verbose: bool | int
 
+    _effort = 1  # see Source.choose_device
+
     _parameter_constraints: dict[str, Any] = {
         "device": "no_validation",  # select_device says what it accepts
         "n_jobs": [
@@ -93,7 +95,7 @@ class DeviceEstimator(BaseEstimator):
         with self._undone_on_failure():
             self._validate_params()
             source = checked_source(X, self, **checks)
-            device = source.choose_device(self.device, self.n_jobs)
+            device = source.choose_device(self.device, self.n_jobs, self._effort)
             self.device_ = device.name
             vars(self).get("_device_cache", {}).clear()  # or the last fit would crowd out this one
             self._device_cache: dict[Any, Any] = {}

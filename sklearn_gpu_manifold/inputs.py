@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.validation import validate_data
 
-from .backend import Device, Origin, origin_of, select_device, to_host
+from .backend import Device, Origin, in_c_order, origin_of, select_device, to_host
 from .matrices import DeviceMatrix, canonical_csr, check_sparse_structure, upload_matrix
 from .mirror import Mirror
 from .progress import count_steps
@@ -63,10 +63,14 @@ class Source(NamedTuple):
             is_ready = self.rows.dtype == self.dtype and self.rows.flags.c_contiguous
         return 0 if is_there and is_ready else self.n_bytes
 
-    def choose_device(self, request: Any, n_jobs: int | None) -> Device:
-        """The device for `request`. `"auto"` follows rows that are on a device already."""
+    def choose_device(self, request: Any, n_jobs: int | None, effort: int = 1) -> Device:
+        """The device for `request`. `"auto"` follows rows that are on a device already.
+
+        `effort` is about the work for each value, against that of k-means.
+        """
         home, is_double = self.origin.device_name, self.dtype == np.float64
-        return select_device(request, n_jobs, size=self.size, needs_float64=is_double, home=home)
+        size = self.size * effort
+        return select_device(request, n_jobs, size=size, needs_float64=is_double, home=home)
 
     def upload(self, device: Device, part: slice | None = None) -> DeviceMatrix:
         """The rows, or a run of them, on the device."""
@@ -74,7 +78,7 @@ class Source(NamedTuple):
         if self.origin.device_name == device.name:
             rows = Mirror(device, device.contiguous(self.origin.view(rows, device), self.dtype))
         elif not self.is_sparse:
-            rows = np.ascontiguousarray(to_host(rows), self.dtype)
+            rows = in_c_order(np.asarray(to_host(rows)), self.dtype, device.n_jobs)
         matrix = upload_matrix(device, rows)
         if self.must_be_finite:
             check_finite(matrix, self.estimator_name)

@@ -1,5 +1,6 @@
 """One kernel source, three compilers. The layers above are written against these names."""
 
+from .copying import in_c_order
 from .declarations import (
     Array,
     Item,
@@ -75,6 +76,7 @@ __all__ = [
     "group_id",
     "group_share",
     "group_sum",
+    "in_c_order",
     "is_sycl_object",
     "kernel",
     "leading_zeros",

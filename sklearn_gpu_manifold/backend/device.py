@@ -46,6 +46,9 @@ class Device(ABC):
     description: str
     """The hardware's own name."""
 
+    n_jobs: int | None
+    """The limit on the host's threads, for work that a call on this device does there."""
+
     tile: TileShape
     has_float64: bool = True
 

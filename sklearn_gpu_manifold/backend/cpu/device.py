@@ -52,7 +52,7 @@ class CpuDevice(Device):
     def __init__(self, n_jobs: int | None = None) -> None:
         self.concurrency = thread_count(n_jobs)
         self.description = f"{processor()[0]}, {self.concurrency} threads"
-        self._is_capped = n_jobs is not None
+        self.n_jobs = n_jobs
         self._placement = {}
         self._programs = _PROGRAMS
 
@@ -87,7 +87,7 @@ class CpuDevice(Device):
         return free_host_memory()
 
     def activate(self) -> contextlib.AbstractContextManager[Any]:
-        return blas_limit(self.concurrency) if self._is_capped else super().activate()
+        return super().activate() if self.n_jobs is None else blas_limit(self.concurrency)
 
     def _load(self, signature: Signature) -> Program:
         crew()

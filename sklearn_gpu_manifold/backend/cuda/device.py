@@ -19,7 +19,6 @@ from ..declarations import Array
 from ..device import Device, DeviceUnavailableError
 from ..fourier import Convolution
 from ..signature import Signature
-from ..threads import thread_count
 from ..tile import PORTABLE_TILE
 from .limits import (
     FIRST_TENSOR_CORE_CAPABILITY,
@@ -35,6 +34,7 @@ _GROUPS_PER_MULTIPROCESSOR = 16
 # A wait spins for this long, since some hosts cannot sleep for under a millisecond. It then sleeps
 # for shares of its length so far, by which it may end late.
 _SECONDS_SPINNING, _SLEPT_SHARE = 0.1, 0.002
+_INLINE_BYTES = 2**16  # the driver takes these into its queue at once, with no pinned copy
 _NOT_READY = 600  # cudaErrorNotReady
 _PROGRAMS: dict[int, dict[Signature, Any]] = defaultdict(dict)
 _properties = functools.cache(cupy.cuda.runtime.getDeviceProperties)
@@ -80,7 +80,7 @@ class CudaDevice(Device):
         self._target = Target(_capability(number), oldest >= FIRST_TENSOR_CORE_CAPABILITY)
         self.tile = TENSOR_CORE_TILE if self._target.tensor_cores else PORTABLE_TILE
         self._number = number
-        self._n_threads = thread_count(n_jobs)
+        self.n_jobs = n_jobs
         self._placement = {}
         self._programs = _PROGRAMS[number]
 
@@ -101,13 +101,17 @@ class CudaDevice(Device):
     def upload(self, array: NDArray[Any]) -> Array:
         host = np.require(array, requirements=["C", "E"])
         if host.nbytes >= STAGED_BYTES:
-            return staged_upload(host, self._n_threads)
-        return cupy.asarray(host)
+            return staged_upload(host, self.n_jobs)
+        if host.nbytes > _INLINE_BYTES:
+            return cupy.asarray(host)
+        uploaded = cupy.empty(host.shape, host.dtype)
+        uploaded.data.copy_from_host_async(host.ctypes.data, host.nbytes)
+        return uploaded
 
     def download(self, array: Array) -> NDArray[Any]:
         self.synchronize()
         if array.nbytes >= STAGED_BYTES:
-            return staged_download(cupy.ascontiguousarray(array), self._n_threads)
+            return staged_download(cupy.ascontiguousarray(array), self.n_jobs)
         return np.asarray(array.get())
 
     def convolution(self, rows: int, columns: int) -> Convolution:

@@ -1,11 +1,14 @@
-"""Copies large arrays through pinned memory on several threads, which pageable copies do not."""
+"""Copies large arrays through pinned memory, which all the host's threads fill or empty.
+
+A copy from pageable memory does the same on one thread, which cannot keep up with the bus.
+"""
 
 from __future__ import annotations
 
 import functools
 import itertools
 import threading
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import cupy
@@ -13,67 +16,71 @@ import cupyx
 import numpy as np
 from numpy.typing import NDArray
 
-from ..threads import thread_pool
+from ..copying import copy_bytes
+from ..device import Device
+from ..selection import select_device
+from ..threads import thread_count
 
 STAGED_BYTES = 2**22
 """Below this size a plain copy is quicker than waking the threads."""
 
-_CHUNK_BYTES = 2**22  # small enough to stay in the host's cache between its two copies
-_MOST_THREADS = 16  # 8 leave the bus idle on hosts whose cores copy slowly
-_STAGES = 2  # a thread fills one while the bus empties the other
+_CHUNK_BYTES = 2**24  # small enough to stay in the host's cache between its two copies
+_FEWEST_CHUNKS = 4  # the threads copy one while the bus copies another
+_N_STAGES = 3
+_MOST_THREADS = 16  # enough for the bus, even on hosts whose cores copy slowly
 _lock = threading.Lock()
 
 
 class _Stage(NamedTuple):
     buffer: NDArray[np.uint8]
-    stream: Any
+    copied: Any  # an event: the end of the bus's last use of the buffer
 
 
 @functools.cache
 def _stage(device: int, number: int) -> _Stage:
-    return _Stage(cupyx.empty_pinned(_CHUNK_BYTES, np.uint8), cupy.cuda.Stream(non_blocking=True))
+    return _Stage(cupyx.empty_pinned(_CHUNK_BYTES, np.uint8), cupy.cuda.Event(disable_timing=True))
 
 
-def _send(stage: _Stage, host: NDArray[np.uint8], memory: Any) -> None:
-    stage.stream.synchronize()
-    np.copyto(stage.buffer[: host.size], host)
-    memory.copy_from_host_async(stage.buffer.ctypes.data, host.size, stage.stream)
-
-
-def _receive(stage: _Stage, host: NDArray[np.uint8], memory: Any) -> None:
-    memory.copy_to_host_async(stage.buffer.ctypes.data, host.size, stage.stream)
-    stage.stream.synchronize()
-    np.copyto(host, stage.buffer[: host.size])
-
-
-def _in_chunks(move: Callable[..., None], host: NDArray[Any], array: Any, n_threads: int) -> None:
+def _chunks(host: NDArray[Any], array: Any) -> Iterator[tuple[_Stage, NDArray[np.uint8], Any]]:
+    """Each chunk's stage, its bytes on the host, and its pointer on the device."""
     flat = host.reshape(-1).view(np.uint8)
-    n_threads = min(n_threads, _MOST_THREADS, flat.size // _CHUNK_BYTES + 1)
-    chunk = min(_CHUNK_BYTES, -(-flat.size // n_threads))
-    starts = iter(range(0, flat.size, chunk))
+    size = min(_CHUNK_BYTES, -(-flat.size // _FEWEST_CHUNKS))
+    for number, start in zip(itertools.cycle(range(_N_STAGES)), range(0, flat.size, size)):
+        yield _stage(array.device.id, number), flat[start : start + size], array.data + start
 
-    def work(number: int) -> None:
-        with cupy.cuda.Device(array.device.id):
-            stages = [_stage(array.device.id, _STAGES * number + turn) for turn in range(_STAGES)]
-            for stage, start in zip(itertools.cycle(stages), starts):
-                move(stage, flat[start : start + chunk], array.data + start)
-            for stage in stages:
-                stage.stream.synchronize()
 
-    cupy.cuda.get_current_stream().synchronize()  # earlier work may still use this memory
+def _copier(n_jobs: int | None) -> Device:
+    return select_device("cpu", min(thread_count(n_jobs), _MOST_THREADS))
+
+
+def staged_upload(host: NDArray[Any], n_jobs: int | None) -> Any:
+    """A C-contiguous host array on the current device, in the order of the current stream."""
+    array, stream = cupy.empty(host.shape, host.dtype), cupy.cuda.get_current_stream()
+    cpu = _copier(n_jobs)
     with _lock:
-        list(thread_pool().map(work, range(n_threads)))
-
-
-def staged_upload(host: NDArray[Any], n_threads: int) -> Any:
-    """A C-contiguous host array on the current device."""
-    array = cupy.empty(host.shape, host.dtype)
-    _in_chunks(_send, host, array, n_threads)
+        for stage, chunk, memory in _chunks(host, array):
+            stage.copied.synchronize()
+            copy_bytes(cpu, chunk, stage.buffer)
+            memory.copy_from_host_async(stage.buffer.ctypes.data, chunk.size, stream)
+            stage.copied.record(stream)
     return array
 
 
-def staged_download(array: Any, n_threads: int) -> NDArray[Any]:
+def staged_download(array: Any, n_jobs: int | None) -> NDArray[Any]:
     """A C-contiguous device array on the host."""
-    host = np.empty(array.shape, array.dtype)
-    _in_chunks(_receive, host, array, n_threads)
+    host, stream = np.empty(array.shape, array.dtype), cupy.cuda.get_current_stream()
+    cpu, chunks = _copier(n_jobs), list(_chunks(host, array))
+
+    def request(stage: _Stage, chunk: NDArray[np.uint8], memory: Any) -> None:
+        stream.wait_event(stage.copied)
+        memory.copy_to_host_async(stage.buffer.ctypes.data, chunk.size, stream)
+        stage.copied.record(stream)
+
+    with _lock:
+        request(*chunks[0])
+        for (stage, chunk, _), following in itertools.zip_longest(chunks, chunks[1:]):
+            if following:
+                request(*following)
+            stage.copied.synchronize()
+            copy_bytes(cpu, stage.buffer[: chunk.size], chunk)
     return host

@@ -75,8 +75,9 @@ class SyclDevice(Device):
     _library = dpnp
     _array_type = dpnp.ndarray
 
-    def __init__(self, selector: Any) -> None:
+    def __init__(self, selector: Any, n_jobs: int | None = None) -> None:
         _refuse_after_fork()
+        self.n_jobs = n_jobs
         self._queue = selector if isinstance(selector, dpctl.SyclQueue) else _queue(selector)
         device = self._queue.sycl_device
         self.name = device.filter_string

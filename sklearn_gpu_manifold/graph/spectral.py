@@ -96,12 +96,12 @@ def smoothest_eigenvectors(
     plan = device.zeros((parts.sizes.size + 1, 2), np.float32)
     chebyshev = _Filter(plan, device.empty(size, np.int32))
 
-    def two_steps() -> None:
+    def two_steps(device: Device) -> None:
         for pair in ((block, spare), (spare, block)):
             arguments = graph, degrees, parts.of_row, chebyshev, width, *pair
             device.for_each_team(_filter_row, size, *arguments, width=ROW_LANES)
 
-    repeat, steps_left = device.record(two_steps), step_budget(graph)
+    repeat, steps_left = device.record_launches(two_steps), step_budget(graph)
     cutoffs, orders = _first_filters(parts, width, is_noise=guess is None)
     for _ in range(_MOST_ROUNDS):
         plan[:-1] = device.upload(np.column_stack([cutoffs, orders]).astype(np.float32))

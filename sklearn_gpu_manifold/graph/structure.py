@@ -40,11 +40,14 @@ def transposed(device: Device, matrix: Csr) -> Csr:
     return _transposed_by_sorting(device, matrix)
 
 
-def sort_rows(device: Device, matrix: Csr) -> Csr:
-    """A copy with each row in column order. Repeated entries keep their order."""
+def sort_rows(device: Device, matrix: Csr, longest_row: int | None = None) -> Csr:
+    """A copy with each row in column order. Repeated entries keep their order.
+
+    Giving the length of the `longest_row` saves looking for it.
+    """
     if matrix.indices.size == 0:
         return matrix
-    if int((matrix.indptr[1:] - matrix.indptr[:-1]).max()) > _LONGEST_RANKED_ROW:
+    if (longest_row or int((matrix.indptr[1:] - matrix.indptr[:-1]).max())) > _LONGEST_RANKED_ROW:
         return transposed(device, transposed(device, matrix))
     result = _like(device, matrix, matrix.indptr, matrix.n_rows, matrix.n_columns)
     device.for_each_team(_rank_row, matrix.n_rows, matrix, result, width=16)

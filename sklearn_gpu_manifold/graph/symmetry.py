@@ -44,15 +44,15 @@ class ScaledSum(NamedTuple):
 Rule = FuzzyUnion | ScaledSum
 
 
-def symmetrize(device: Device, graph: Csr, rule: Rule) -> Csr:
+def symmetrize(device: Device, graph: Csr, rule: Rule, longest_row: int | None = None) -> Csr:
     """Join a square matrix with its transpose. An absent entry counts as zero.
 
     The rows of `graph` may be in any order, but may not repeat a column. The result has sorted
-    rows and no stored zeros, and is symmetric to the bit.
+    rows and no stored zeros, and is symmetric to the bit. `longest_row` goes to `sort_rows`.
     """
     size, dtype = graph.n_rows, graph.data.dtype
     rule = type(rule)(dtype.type(rule[0]))
-    halves = sort_rows(device, graph), transposed(device, graph)
+    halves = sort_rows(device, graph, longest_row), transposed(device, graph)
     n_pieces = 1
     if device.is_wide:
         n_pieces += min(2 * graph.indices.size // (_PIECE_ENTRIES * max(size, 1)), _MOST_PIECES - 1)

@@ -76,7 +76,7 @@ def fuzzy_graph(
 ) -> Csr:
     """The fuzzy union of the rows' neighbourhoods, blended with their intersection."""
     directed = from_neighbors(device, neighbors.indices, weights)
-    return symmetrize(device, directed, FuzzyUnion(set_op_mix_ratio))
+    return symmetrize(device, directed, FuzzyUnion(set_op_mix_ratio), weights.shape[1])
 
 
 def lone_vertices(graph: sparse.csr_matrix) -> NDArray[np.intp]:

@@ -106,13 +106,11 @@ class Layout:
         self._buffers = places, places.copy()
         self._force = device.zeros(places.shape, np.float32)
         self._forces = _forces(optimizer, draws.n_pushes)._replace(curve=curve)
-        plan = Plan(*map(device.upload, _plan(optimizer)))
+        plan = Plan(*device.upload(_plan(optimizer)))
         self._descent = Descent(draws, plan, device.zeros(len(places) // BLOCK, np.int32), frozen)
 
     def run_until(self, stop: int) -> None:
         """Run the epochs before `stop`."""
-        if self.epoch < stop:  # alone, so that the kernel is loaded before it is recorded
-            self._step()
         parity, n_pairs = self.epoch % 2, max(stop - self.epoch, 0) // 2
 
         def two_epochs(device: Device) -> None:

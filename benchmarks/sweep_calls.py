@@ -22,7 +22,7 @@ _FLASHLIB_CALLS = {
     *("umap.fit", "hdbscan.fit"),
 }
 _SKLEARN_MODULES = {"tsne": "sklearn.manifold", "hdbscan": "sklearn.cluster"}
-_MOST_ROWS_FOR_HOST = 5000
+_MOST_VALUES_FOR_HOST = 50_000
 
 
 def estimator_call(name: str, **options: Any) -> Preparer:
@@ -115,7 +115,7 @@ def gpu_peers(case: Case) -> list[Peer]:
         found = [("gpu-tsne", "g_tsne", estimator_call("TSNE", device="cuda"))]
     if case.is_plain and f"{case.task}.{case.method}" in _FLASHLIB_CALLS:
         found = [("flashlib", "flashlib", _flashlib)]
-    if case.is_on_device or (found and case.shape[0] > _MOST_ROWS_FOR_HOST):
+    if case.is_on_device or (found and np.prod(case.shape) > _MOST_VALUES_FOR_HOST):
         return found
     if case.method == "fit" and case.task in _SKLEARN_MODULES:
         name = case.task.upper()

@@ -152,6 +152,7 @@ GPU_CASES = [
     *_cases(
         "kmeans",
         ("fit", "mixture-1000000x40:device", _FIFTY),
+        ("fit", "mixture-1000000x40:frame", _FIFTY),
         ("fit", "uniform-300000x200", {"n_clusters": 500}),
         ("predict", "mixture-50000x24:device", _FIFTY, 1),
         ("predict", "mixture-50000x24:device", _FIFTY, 1000000),

@@ -80,9 +80,9 @@ def _fold_block(queries: DenseRows, row: int, block: Array, totals: Array, extra
     for feature in range(queries.n_features):
         value, others = point[feature], advance(block, feature * _BLOCK_COLUMNS)
         for column in range(_BLOCK_COLUMNS):
-            totals[column], extras[column] = measure.fold(
-                totals[column], extras[column], value, others[column]
-            )
+            # Neither is negative. Plain sums would be vectorised along the features, with shuffles.
+            total, extra = abs(totals[column]), abs(extras[column])
+            totals[column], extras[column] = measure.fold(total, extra, value, others[column])
     for column in range(_BLOCK_COLUMNS):
         totals[column] = measure.finish_fold(totals[column], extras[column], queries.n_features)
 

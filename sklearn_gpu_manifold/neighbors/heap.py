@@ -9,6 +9,7 @@ import numpy as np
 from ..backend import Array, Device, Scalar, Team, advance, device_function, kernel, team_share
 
 _LONGEST_RANKED = 256  # ranking is quadratic in the length, and beyond this a heap sort is quicker
+_MOST_SORTED_ENTRIES = 2**18  # at once on a CPU: more would be a second copy of the lists
 
 
 class Neighbors(NamedTuple):
@@ -45,7 +46,13 @@ def empty_heaps(device: Device, n_rows: int, k: int, dtype: Any) -> Heaps:
 
 def sorted_neighbors(device: Device, lists: Heaps, k: int) -> Neighbors:
     """The `k` nearest of each list, in order. The lists may be in any order, and are used up."""
-    n_rows = lists.columns.shape[0]
+    n_rows, step = lists.columns.shape[0], -(-_MOST_SORTED_ENTRIES // k)
+    if n_rows > step and lists.k == k and not device.is_wide:
+        for start in range(0, n_rows, step):
+            rows = slice(start, start + step)
+            part = Heaps(lists.columns[rows], lists.distances[rows], k)
+            part.columns[:], part.distances[:] = sorted_neighbors(device, part, k)
+        return Neighbors(lists.columns, lists.distances)
     found = Neighbors(
         device.empty((n_rows, k), np.int32), device.empty((n_rows, k), lists.distances.dtype)
     )

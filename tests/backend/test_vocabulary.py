@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sklearn_gpu_manifold.backend import (
+    Device,
     Local,
     Static,
     advance,
@@ -198,7 +199,8 @@ def test_recorded_steps_repeat(device):
 def test_array_operations(device, dtype):
     host = rng.integers(-5, 5, 10_000).astype(dtype)
     keys = device.upload(host)
-    assert_array_equal(device.download(device.argsort(keys)), np.argsort(host, kind="stable"))
+    for order in device.argsort(keys), Device.argsort(device, keys):  # and the array library's own
+        assert_array_equal(device.download(order), np.argsort(host, kind="stable"))
     assert_array_equal(device.download(device.flatnonzero(keys)), np.flatnonzero(host))
     counts = device.upload(host.astype(np.int32))
     assert_array_equal(device.download(device.offsets(counts)), np.r_[0, np.cumsum(host)])

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..cache import cached_binary, toolchain
+from ..cpu.device import CpuDevice
 from ..declarations import Array
 from ..device import Device, DeviceUnavailableError
 from ..fourier import Convolution
@@ -94,6 +95,12 @@ class SyclDevice(Device):
         }
         self._placement = {"sycl_queue": self._queue}
         self._programs = _PROGRAMS[self._queue.sycl_context, device]
+
+    def argsort(self, keys: Array) -> Array:
+        """A CPU sorts in NumPy, which is some twenty times quicker there than dpctl."""
+        if not self._queue.sycl_device.is_cpu:
+            return super().argsort(keys)
+        return self.upload(CpuDevice(1).argsort(self.download(keys)))
 
     def offsets(self, counts: Array) -> Array:
         """Convert first: dpctl 0.17's running sum can start before its own conversion has ended."""

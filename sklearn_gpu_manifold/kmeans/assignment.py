@@ -7,6 +7,7 @@ from .bounds import NO_CENTER, Bounds, Drift, Queue, make_bounds, make_queue, no
 from .challenges import challenge_rows
 from .direct import assign_directly, is_direct, label_directly
 from .grouping import group_size
+from .measures import squared_distances
 from .rows import Centers
 from .samples import Samples
 from .settling import settle_rows
@@ -21,6 +22,15 @@ def nearest_centers(samples: Samples, centers: Centers) -> Array:
     bounds = make_bounds(samples, centers.size, group_size(samples, centers.size, once=True))
     assign_once(samples, centers, bounds)
     return bounds.nearest
+
+
+def nearest_squares(samples: Samples, centers: Centers) -> Array:
+    """Each row's squared distance to its nearest centre."""
+    if not is_direct(samples, centers.size, once=True):
+        return squared_distances(samples, centers, nearest_centers(samples, centers))
+    squared = samples.device.empty(samples.n_rows, samples.dtype)
+    label_directly(samples, centers, squared)
+    return squared
 
 
 def assign_once(

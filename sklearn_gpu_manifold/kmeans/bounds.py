@@ -257,6 +257,17 @@ def loosen(bounds: Bounds, drift: Drift, row: Scalar) -> bool:
 
 
 @device_function
+def loosen_single(bounds: Bounds, drift: Drift, row: Scalar) -> bool:
+    """`loosen`, in one step, for bounds with a single group."""
+    own = bounds.nearest[row]
+    center = max(own, 0)
+    upper = (bounds.upper[row] + drift.centers[center]) * np.float32(_ROUND_UP)
+    lower = _loosened(bounds, drift, advance(bounds.lower, row), 0, center, upper)
+    bounds.upper[row], bounds.lower[row] = upper, lower
+    return (own < 0) | (lower <= upper + np.float32(TINY))
+
+
+@device_function
 def _loosened(
     bounds: Bounds, drift: Drift, lower: Array, group: int, center: Scalar, upper: Scalar
 ) -> Scalar:

@@ -22,13 +22,12 @@ from ..backend import (
     advance,
     as_element,
     device_function,
-    group_barrier,
     group_id,
     group_share,
     kernel,
 )
-from .abreast import SHORT_ROW, Batch, fill_batch, make_batch, measure_batch
-from .bounds import HAS_MOVED, IS_HALTED, TINY, Bounds, Drift, Queue, loosen, upper_bound
+from .batches import BATCH_LANES, Batch, list_run, make_batch, measure_listed
+from .bounds import HAS_MOVED, IS_HALTED, TINY, Bounds, Drift, Queue, loosen_single, upper_bound
 from .lists import end_list, list_if, start_list
 from .rows import Centers, DenseRows, nearer_center
 from .samples import Samples, Weights
@@ -36,10 +35,9 @@ from .sums import Sums, move_row
 
 _BLOCK_ROWS = 1024  # with a batch, their list fits the 32 KiB of local memory that OpenCL promises
 _LABELLED_ROWS = 2**15
-_LANES = 16
 # Where the tile becomes quicker: sooner in iterations, which pack the rows once and use its groups.
 _FEW_CENTERS, _FEW_CENTER_BYTES = 8, 6000
-_FEW_CENTERS_ONCE, _FEW_CENTER_BYTES_ONCE, _FEW_ROW_BYTES_ONCE = 12, 16_000, 64
+_FEW_CENTERS_ONCE, _FEW_CENTER_BYTES_ONCE, _FEW_ROW_BYTES_ONCE = 40, 32_000, 64
 _BYTES_TO_RANK = 8  # a centre's cost beside that of its values
 
 
@@ -49,6 +47,17 @@ class _Leaders(NamedTuple):
     least: Array
     second: Array
     center: Array  # that of the least
+
+    @device_function
+    def take_squares(self, item: Item, batch: Batch, center: int) -> None:
+        """Admit the batch's distances to one centre, in a form that vectorises."""
+        name = as_element(self.center, center)
+        for slot in group_share(item, 0, batch.size):
+            new, old, second = batch.squares[slot], self.least[slot], self.second[slot]
+            greater = new if new > old else old
+            self.second[slot] = greater if greater < second else second
+            self.least[slot] = new if new < old else old
+            self.center[slot] = name if new < old else self.center[slot]
 
 
 def is_direct(samples: Samples, n_clusters: int, once: bool) -> bool:
@@ -60,20 +69,21 @@ def is_direct(samples: Samples, n_clusters: int, once: bool) -> bool:
     n_bytes = n_clusters * (row_bytes + _BYTES_TO_RANK)
     if not once:
         return n_clusters <= _FEW_CENTERS or n_bytes <= _FEW_CENTER_BYTES
-    is_small = n_bytes <= _FEW_CENTER_BYTES_ONCE and rows.n_features <= SHORT_ROW
-    return is_small or n_clusters <= _FEW_CENTERS_ONCE or row_bytes <= _FEW_ROW_BYTES_ONCE
+    is_small = n_clusters <= _FEW_CENTERS_ONCE or n_bytes <= _FEW_CENTER_BYTES_ONCE
+    return is_small or row_bytes <= _FEW_ROW_BYTES_ONCE
 
 
-def label_directly(samples: Samples, centers: Centers) -> Array:
-    """The int32 position of each row's nearest centre."""
+def label_directly(samples: Samples, centers: Centers, squared: Array | None = None) -> Array:
+    """The int32 position of each row's nearest centre. Its squared distance goes to `squared`."""
     device, n_rows, batch = samples.device, samples.n_rows, make_batch(samples.dtype)
     nearest, size = device.empty(n_rows, np.int32), samples.share(n_rows, _LABELLED_ROWS)
     device.for_each_group(
         _label_block,
         -(-n_rows // size),
         *(samples.rows, centers, samples.slack, n_rows, size, nearest),
+        *(squared is not None, centers.values if squared is None else squared),
         *(batch, _make_leaders(samples, batch), Local(np.int32, batch.size)),
-        lanes=_LANES,
+        lanes=BATCH_LANES,
     )
     return nearest
 
@@ -99,7 +109,7 @@ def assign_directly(
         *(bounds._replace(n_groups=one, row_stride=one), drift, queue.counters, sums, n_rows, size),
         *(subset is not None, queue.rows if subset is None else subset),
         *(batch, _make_leaders(samples, batch), Local(np.int32, _BLOCK_ROWS), Local(np.int32, 1)),
-        lanes=_LANES,
+        lanes=BATCH_LANES,
     )
 
 
@@ -117,21 +127,21 @@ def _label_block(
     n_rows: int,
     size: int,
     nearest: Array,
+    has_squared: int,
+    squared: Array,
     batch: Batch,
     leaders: _Leaders,
     listed: Array,
 ) -> None:
-    """A group owns a block of rows, and writes their centres."""
+    """A group owns a block of rows, and writes their centres and, if asked, the distances."""
     stop = min((group_id(item) + 1) * size, n_rows)
     for start in range(group_id(item) * size, stop, batch.size):
-        for slot in group_share(item, 0, batch.size):
-            listed[slot] = start + slot
-        group_barrier(item)
-        count = min(batch.size, stop - start)
+        count = list_run(item, batch, listed, start, stop)
         _find_leaders(item, rows, centers, slack, listed, count, batch, leaders)
         for slot in group_share(item, 0, count):
             nearest[start + slot] = leaders.center[slot]
-        group_barrier(item)
+        for slot in group_share(item, 0, count if has_squared else 0):
+            squared[start + slot] = leaders.least[slot]
 
 
 @kernel
@@ -162,7 +172,7 @@ def _assign_blocks(
         start_list(item, count)
         for index in group_share(item, start, min(start + size, n_rows)):
             row = subset[index] if has_subset else index
-            list_if(item, loosen(bounds, drift, row), doubtful, count, row)
+            list_if(item, loosen_single(bounds, drift, row), doubtful, count, row)
         n_doubtful = end_list(item, count)
         for base in range(0, n_doubtful, batch.size):
             listed, n_listed = advance(doubtful, base), min(batch.size, n_doubtful - base)
@@ -191,29 +201,13 @@ def _find_leaders(
     batch: Batch,
     leaders: _Leaders,
 ) -> None:
-    """Rank the centres for `count` listed rows. Long rows and close calls are taken one by one."""
+    """Rank the centres for `count` listed rows. Close calls are taken one by one."""
     for slot in group_share(item, 0, batch.size):
         leaders.least[slot] = leaders.second[slot] = np.float32(np.inf)
-    if rows.n_features <= SHORT_ROW:
-        fill_batch(item, batch, rows, listed, count)
-        for center in range(centers.size):
-            values = advance(centers.values, center * rows.n_features)
-            measure_batch(item, batch, values, rows.n_features)
-            _admit(item, leaders, batch, as_element(leaders.center, center))
+    measure_listed(item, batch, rows, listed, count, centers, leaders)
     for slot in group_share(item, 0, count):
         if leaders.second[slot] <= leaders.least[slot] * (slack * slack) + np.float32(TINY * TINY):
             _rank_exactly(rows, centers, np.int64(listed[slot]), leaders, slot)
-
-
-@device_function
-def _admit(item: Item, leaders: _Leaders, batch: Batch, center: Scalar) -> None:
-    """Take the batch's distances to one centre into the leaders, in a form that vectorises."""
-    for slot in group_share(item, 0, batch.size):
-        new, old, second = batch.squares[slot], leaders.least[slot], leaders.second[slot]
-        greater = new if new > old else old
-        leaders.second[slot] = greater if greater < second else second
-        leaders.least[slot] = new if new < old else old
-        leaders.center[slot] = center if new < old else leaders.center[slot]
 
 
 @device_function

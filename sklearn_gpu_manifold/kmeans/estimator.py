@@ -24,10 +24,11 @@ from ..inputs import Source
 from ..matrices import MOST_ROWS, DeviceMatrix, check_sparse_structure
 from ..mirror import Mirror
 from ..progress import stage
-from .assignment import nearest_centers
+from .assignment import nearest_centers, nearest_squares
 from .chunked import ChunkedProblem, ChunkedRows, Shelf, Streamed, chunk_bytes_within
+from .distances import all_distances
 from .lloyd import Clustering
-from .measures import all_distances, inertia
+from .measures import inertia
 from .problem import Problem, bytes_for_centers, bytes_for_rows, pose
 from .rows import Centers
 from .samples import make_centers, scaled, unit_rows
@@ -184,8 +185,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
             for part, data in source.batches(device, _BYTES_PER_ROW):
                 own = None if weights is None else weights[part]
                 problem, centers = self._with_centers(device, data, own)
-                nearest = nearest_centers(problem.samples, centers)
-                total += self._total(problem, inertia(problem.samples, centers, nearest))
+                squared = nearest_squares(problem.samples, centers)
+                total += self._total(problem, inertia(problem.samples, squared))
             return -total
 
     def fit_predict(

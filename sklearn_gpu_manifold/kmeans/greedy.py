@@ -18,7 +18,7 @@ from ..backend import (
     kernel,
     select_device,
 )
-from .abreast import Batch, make_batch, measure_batch
+from .batches import Batch, make_batch, measure_columns
 
 # Up to this much work for a centre, and in all, a round's launches take longer.
 _WORK_PER_CENTER, _WORK = 2**19, 2**27
@@ -71,7 +71,7 @@ def greedy_picks(
     rows = _Rows(points, n_features, n_batches, columns, *by_row, totals)
     picks = np.full(len(chances), -1)
     select_device("cpu", 1).for_each_group(
-        _pick, 1, rows, batch._replace(columns=columns), chances, *chances.shape, life, picks
+        _pick, 1, rows, batch, chances, *chances.shape, life, picks
     )
     return picks[picks >= 0]
 
@@ -126,7 +126,7 @@ def _potential_left(item: Item, rows: _Rows, batch: Batch, row: int, is_kept: bo
     for number in range(rows.n_batches):
         first = number * batch.size
         columns = advance(rows.columns, first * rows.n_features)
-        measure_batch(item, Batch(batch.size, columns, batch.squares), center, rows.n_features)
+        measure_columns(item, batch, columns, center, rows.n_features)
         weights, potentials = advance(rows.weights, first), advance(rows.potentials, first)
         total = as_element(potentials, 0)
         for slot in range(batch.size):

@@ -47,3 +47,12 @@ def end_list(item: Item, count: Array) -> Scalar:
 def group_teams(item: Item, team: Team, stop: int) -> range:
     """This team's share of `range(stop)`, where a work-group is split into teams."""
     return range(local_id(item) // team, stop, local_range(item) // team)
+
+
+@device_function
+def nonzero_bits(values: Array, step: int, count: int) -> Scalar:
+    """A bit for each of up to 64 values, `step` apart, that is set if it is not zero."""
+    bits = np.int64(0)
+    for bit in range(count):
+        bits |= np.int64(values[bit * step] != 0) << bit
+    return bits

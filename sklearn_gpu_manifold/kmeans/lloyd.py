@@ -17,11 +17,13 @@ from ..backend import (
     Device,
     Item,
     Local,
+    Scalar,
     Static,
     Team,
     advance,
     as_element,
     atomic_max,
+    device_function,
     float_bits,
     group_share,
     group_sum,
@@ -31,6 +33,7 @@ from ..backend import (
     team_lane,
     team_share,
     team_sum,
+    trailing_zeros,
 )
 from ..progress import count_steps
 from .assignment import assign_rows
@@ -48,10 +51,11 @@ from .bounds import (
     no_drift,
 )
 from .grouping import group_order, group_size
+from .lists import nonzero_bits
 from .measures import inertia, squared_distances
-from .rows import Centers, Rows
+from .rows import Centers, Rows, SparseRows
 from .samples import Samples, Weights, make_centers
-from .sums import Sums, cluster_mean, cluster_weight, make_sums, move_row
+from .sums import Sums, cluster_mean, cluster_weight, make_sums, move_row, summed_features
 
 logger = logging.getLogger(__name__)
 
@@ -59,6 +63,7 @@ logger = logging.getLogger(__name__)
 _RUNNING, _FINISHED, _NEEDS_REFILL = range(3)
 
 _JUDGE_LANES = 256
+_WORD = 64  # the features of a sparse centre that a lane looks over at once, for any but zeros
 # Iterations between two looks from the host, where a look costs more than a halted iteration.
 _QUEUED_ITERATIONS = 8
 
@@ -99,7 +104,7 @@ def lloyd(
     With `spherical`, each new centre is scaled to length 1.
     """
     centers, labels, n_iter = _iterate(samples, start, max_iter, tolerance, spherical, verbose)
-    total = inertia(samples, centers, labels)
+    total = inertia(samples, squared_distances(samples, centers, labels))
     n_used = int(name_labels(samples, centers, labels).sum())
     return Clustering(labelled_centers(samples, centers), labels, total, n_iter, n_used)
 
@@ -196,9 +201,8 @@ def _reordered(samples: Samples, values: Array, order: Array, inverse: bool) -> 
 def _update(samples: Samples, state: State, spherical: bool) -> None:
     centers, size = state.centers, state.bounds.group_size
     arguments = (samples.rows, centers, size, state.queue, state.sums, state.drift, state.shifts)
-    samples.device.for_each_team(
-        _update_center, centers.size, *arguments, Static(spherical), width=32
-    )
+    options = Static(spherical), Static(_WORD if isinstance(samples.rows, SparseRows) else 1)
+    samples.device.for_each_team(_update_center, centers.size, *arguments, *options, width=32)
 
 
 def furthest_rows(
@@ -286,6 +290,7 @@ def _update_center(
     drift: Drift,
     shifts: Array,
     spherical: int,
+    word: int,
 ) -> None:
     """A team owns one centre: it writes the mean, the panel and the drift. Empty ones stay put."""
     if queue.counters[IS_HALTED]:
@@ -295,17 +300,10 @@ def _update_center(
     is_moving = sums.is_changed[center] != 0 and weight > 0
     shift, length = as_element(values, 0), as_element(values, 1)
     if is_moving and spherical:
-        norm = as_element(values, 0)
-        for feature in team_share(team, 0, rows.n_features):
-            mean = cluster_mean(sums, center, feature, weight, values)
-            norm += mean * mean
-        length = math.sqrt(team_sum(team, norm))
+        norm = _sweep(team, rows, centers, center, sums, word, weight, length, False)
+        length = math.sqrt(norm)
     if is_moving and length > 0:
-        for feature in team_share(team, 0, rows.n_features):
-            mean = cluster_mean(sums, center, feature, weight, values) / length
-            shift += (mean - values[feature]) * (mean - values[feature])
-            values[feature] = mean
-        shift = team_sum(team, shift)
+        shift = _sweep(team, rows, centers, center, sums, word, weight, length, True)
         rows.stage_center(team, centers, center)
     team_barrier(team)
     if team_lane(team) == 0:
@@ -313,6 +311,41 @@ def _update_center(
         distance = np.float32(math.sqrt(shift)) * slack
         shifts[center], drift.centers[center], sums.is_changed[center] = shift, distance, 0
         atomic_max(drift.groups, center // group_size, float_bits(distance))
+
+
+@device_function
+def _sweep(
+    team: Team,
+    rows: Rows,
+    centers: Centers,
+    center: int,
+    sums: Sums,
+    word: int,
+    weight: Scalar,
+    length: Scalar,
+    is_kept: bool,
+) -> Scalar:
+    """The squared norm of a cluster's mean over `length`. If that `is_kept`, the squared move.
+
+    Unless `word` is 1, it passes over the features at which the sum and the centre are both zero.
+    """
+    values, n_features = advance(centers.values, center * rows.n_features), rows.n_features
+    total = as_element(values, 0)
+    for first in range(team_lane(team), n_features, word * team):
+        live = np.int64(1)
+        if word > 1:
+            count = min(word, (n_features - first + team - 1) // team)
+            live = nonzero_bits(advance(values, first), team, count)
+            live |= summed_features(sums, center, first, team, count)
+        while live != 0:
+            feature = first + trailing_zeros(live) * team
+            live &= live - 1
+            change = mean = cluster_mean(sums, center, feature, weight, values) / length
+            if is_kept:
+                change, values[feature] = mean - values[feature], mean
+                rows.stage_feature(centers, center, feature, mean)
+            total += change * change
+    return team_sum(team, total)
 
 
 @kernel

@@ -1,8 +1,7 @@
-"""Exact measurements of rows against centres: distances, inertia and the data's variance."""
+"""Sums over the rows, at the input's precision: the inertia and the features' moments."""
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -10,14 +9,9 @@ from numpy.typing import NDArray
 
 from ..backend import (
     Array,
-    Item,
-    Scalar,
     Team,
     advance,
     as_element,
-    device_function,
-    group_id,
-    group_share,
     kernel,
     team_lane,
     team_share,
@@ -30,9 +24,6 @@ BLOCK_ROWS = 256
 """Rows that are summed in their own type, before the host goes on in float64."""
 
 _MOST_MOMENT_BLOCKS = 4096
-# These many rows' sums for these many centres stay in the nearest cache.
-_ROWS_ABREAST, _BLOCK_CENTERS = 16, 256
-_FEWEST_CENTERS_ABREAST = 32  # fewer leave a vector's lanes idle
 
 
 def squared_distances(samples: Samples, centers: Centers, nearest: Array) -> Array:
@@ -43,9 +34,8 @@ def squared_distances(samples: Samples, centers: Centers, nearest: Array) -> Arr
     return squared
 
 
-def inertia(samples: Samples, centers: Centers, nearest: Array) -> float:
-    """The weighted sum of `squared_distances`."""
-    squared = squared_distances(samples, centers, nearest)
+def inertia(samples: Samples, squared: Array) -> float:
+    """The weighted sum of the rows' squared distances."""
     return float(block_sums(samples, squared, samples.weights).sum()) * samples.weight_unit
 
 
@@ -55,21 +45,6 @@ def block_sums(samples: Samples, values: Array, weights: Weights) -> NDArray[np.
     sums = device.empty(-(-values.size // BLOCK_ROWS), values.dtype)
     device.for_each_team(_sum_block, sums.size, values, values.size, weights, sums, width=32)
     return device.download(sums).astype(np.float64)
-
-
-def all_distances(samples: Samples, centers: Centers, root: bool) -> Array:
-    """The matrix of squared distances, or of their roots, from every row to every centre."""
-    device, rows, n_rows = samples.device, samples.rows, samples.n_rows
-    distances = device.empty((n_rows, centers.size), samples.dtype)
-    n_blocks = -(-centers.size // _BLOCK_CENTERS)
-    if isinstance(rows, DenseRows) and centers.size >= _FEWEST_CENTERS_ABREAST:
-        transposed = device.upload(device.download(centers.values).T)
-        arguments = (rows, n_rows, transposed, centers.size, n_blocks, root, distances)
-        device.for_each_group(_measure_abreast, -(-n_rows // _ROWS_ABREAST) * n_blocks, *arguments)
-    else:
-        one_by_one = (rows, n_rows, centers, root, distances)
-        device.for_each_team(_measure_block, n_rows * n_blocks, *one_by_one, width=samples.team)
-    return distances
 
 
 def mean_variance(samples: Samples) -> float:
@@ -121,82 +96,6 @@ def _sum_block(
     total = team_sum(team, total)
     if team_lane(team) == 0:
         sums[block] = total
-
-
-@kernel
-def _measure_block(
-    team: Team,
-    task: int,
-    rows: Rows,
-    n_rows: int,
-    centers: Centers,
-    root: int,
-    distances: Array,
-) -> None:
-    """A team owns one row and one block of centres, and writes their distances."""
-    row, first = task % n_rows, task // n_rows * _BLOCK_CENTERS
-    for center in range(first, min(first + _BLOCK_CENTERS, centers.size)):
-        distance = rows.center_distance(team, row, centers, center)
-        if team_lane(team) == 0:
-            distances[row * centers.size + center] = math.sqrt(distance) if root else distance
-
-
-@kernel
-def _measure_abreast(
-    item: Item,
-    rows: DenseRows,
-    n_rows: int,
-    transposed: Array,
-    n_centers: int,
-    n_blocks: int,
-    root: int,
-    distances: Array,
-) -> None:
-    """A group owns the distances of a few rows to a block of centres, and a lane some centres."""
-    start, first = (
-        group_id(item) // n_blocks * _ROWS_ABREAST,
-        group_id(item) % n_blocks * _BLOCK_CENTERS,
-    )
-    stop, count = min(start + _ROWS_ABREAST, n_rows), min(_BLOCK_CENTERS, n_centers - first)
-    n_features, zero = rows.n_features, as_element(distances, 0)
-    for feature in range(0, n_features, 8):
-        columns = advance(transposed, feature * n_centers + first)
-        for row in range(start, stop):
-            values = advance(rows.values, row * n_features + feature)
-            sums = advance(distances, row * n_centers + first)
-            if feature == 0:
-                for center in group_share(item, 0, count):
-                    sums[center] = zero
-            if feature + 8 <= n_features:
-                low, high = _four_values(values), _four_values(advance(values, 4))
-                for center in group_share(item, 0, count):
-                    total = _four_squares(low, advance(columns, center), n_centers)
-                    total += _four_squares(
-                        high, advance(columns, 4 * n_centers + center), n_centers
-                    )
-                    sums[center] += total
-            else:
-                for rest in range(n_features - feature):
-                    value = values[rest]
-                    for center in group_share(item, 0, count):
-                        difference = value - columns[rest * n_centers + center]
-                        sums[center] += difference * difference
-    for row in range(start, stop if root else start):
-        sums = advance(distances, row * n_centers + first)
-        for center in group_share(item, 0, count):
-            sums[center] = math.sqrt(sums[center])
-
-
-@device_function
-def _four_values(values: Array) -> tuple[Scalar, ...]:
-    return values[0], values[1], values[2], values[3]
-
-
-@device_function
-def _four_squares(values: tuple[Scalar, ...], column: Array, stride: int) -> Scalar:
-    a, b = values[0] - column[0], values[1] - column[stride]
-    c, d = values[2] - column[2 * stride], values[3] - column[3 * stride]
-    return a * a + b * b + c * c + d * d
 
 
 @kernel

@@ -8,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backend import Array, Device, as_element, kernel
+from ..backend import Array, Device, Scalar, as_element, device_function, kernel
 from .measures import BLOCK_ROWS, block_sums
 from .samples import Samples, Weights, unit_weights
+
+_RUN = 32  # a draw passes over this many rows at once, by their sum
 
 
 class Potentials(NamedTuple):
@@ -75,12 +77,25 @@ def _find_draw(
     index: int, blocks: Array, rests: Array, rows: Array, values: Array, size: int, drawn: Array
 ) -> None:
     """An item owns one draw, and walks its block. It never stops at a row without potential."""
-    found = start = blocks[index] * BLOCK_ROWS
-    passed = as_element(values, 0)
-    for place in range(start, min(start + BLOCK_ROWS, size)):
-        if values[place] > 0:
-            found = place
-            passed += values[place]
-            if passed > rests[index]:
+    start = blocks[index] * BLOCK_ROWS
+    stop, rest = min(start + BLOCK_ROWS, size), rests[index]
+    start, rest = _find_run(values, start, stop, _RUN, rest)
+    drawn[index] = rows[_find_run(values, start, min(start + _RUN, stop), 1, rest)[0]]
+
+
+@device_function
+def _find_run(
+    values: Array, start: int, stop: int, length: int, rest: Scalar
+) -> tuple[int, Scalar]:
+    """The start of the run of values in which their sum passes `rest`, and what is left there."""
+    found, left = start, rest
+    for first in range(start, stop, length):
+        total = as_element(values, 0)
+        for place in range(first, min(first + length, stop)):
+            total += values[place]
+        if total > 0:
+            found, left = first, rest
+            rest -= total
+            if rest < 0:
                 break
-    drawn[index] = rows[found]
+    return found, left

@@ -2,7 +2,8 @@
 
 - `entry_span(row)` and `entry_feature(entry, start)` walk a row's stored `values`.
 - `center_distance(team, row, centers, center)` is the squared distance at the input's precision.
-- `score_tile` fills a tile's scores from the rows' `panel` and the one that `stage_center` writes.
+- `stage_feature` follows a change to one of a centre's values, and `stage_center` the last of them.
+- `score_tile` fills a tile's scores from the rows' `panel` and the one that those two write.
   A score plus the row's bias, times `unit`, is a lower bound on the squared distance.
   `rank_centers` gives only the two least of those sums for each row.
 """
@@ -68,6 +69,12 @@ class DenseRows(NamedTuple):
         left = advance(self.values, row * self.n_features)
         right = advance(centers.values, center * self.n_features)
         return team_squared_distance(team, left, right, self.n_features)
+
+    @device_function
+    def stage_feature(
+        self, centers: Centers, center: Scalar, feature: Scalar, value: Scalar
+    ) -> None:
+        """Nothing: a centre is packed whole."""
 
     @device_function
     def stage_center(self, team: Team, centers: Centers, center: Scalar) -> None:
@@ -146,14 +153,20 @@ class SparseRows(NamedTuple):
         return total + max(rest, as_element(right, 0))
 
     @device_function
+    def stage_feature(
+        self, centers: Centers, center: Scalar, feature: Scalar, value: Scalar
+    ) -> None:
+        """Write one value into the panel."""
+        centers.panel.values[feature * centers.panel.depth + center] = np.float32(value)
+
+    @device_function
     def stage_center(self, team: Team, centers: Centers, center: Scalar) -> None:
-        """Bring the panel and the norm up to date with a centre's values."""
+        """Bring the bias and the norm up to date with a centre's values."""
         values = advance(centers.values, center * self.n_features)
         norm = as_element(centers.norms, 0)
         for feature in team_share(team, 0, self.n_features):
             wide = as_element(centers.norms, values[feature])
             norm += wide * wide
-            centers.panel.values[feature * centers.panel.depth + center] = np.float32(wide)
         norm = team_sum(team, norm)
         if team_lane(team) == 0:
             centers.norms[center] = norm
@@ -177,11 +190,15 @@ class SparseRows(NamedTuple):
             scores = advance(memory.scores, slot * SCORE_STRIDE)
             for column in team_share(team, 0, count):
                 scores[column] = panel.bias[first + column]
-            for entry in range(self.indptr[row], self.indptr[row + 1]):
-                value = np.float32(self.values[entry])
-                columns = advance(panel.values, self.indices[entry] * panel.depth + first)
-                for column in team_share(team, 0, count):
-                    scores[column] -= value * columns[column]
+            stop = self.indptr[row + 1]
+            for entry in range(self.indptr[row], stop, 4):  # to store each score less often
+                a, by_a = _term(self, panel, first, entry, stop)
+                b, by_b = _term(self, panel, first, entry + 1, stop)
+                c, by_c = _term(self, panel, first, entry + 2, stop)
+                d, by_d = _term(self, panel, first, entry + 3, stop)
+                for column in team_share(team, 0, (count + 3) & -4):
+                    total = a * by_a[column] + b * by_b[column]
+                    scores[column] -= total + c * by_c[column] + d * by_d[column]
 
     @device_function
     def rank_centers(
@@ -213,6 +230,16 @@ def nearer_center(
     ):
         return other, distance, best, squared
     return best, squared, other, distance
+
+
+@device_function
+def _term(
+    rows: SparseRows, panel: Panel, first: int, entry: int, stop: int
+) -> tuple[Scalar, Array]:
+    """An entry's value, or 0 past the row's end, and the centres' values at its feature."""
+    last = min(entry, stop - 1)
+    value = np.float32(rows.values[last]) if entry < stop else np.float32(0)
+    return value, advance(panel.values, rows.indices[last] * panel.depth + first)
 
 
 @device_function

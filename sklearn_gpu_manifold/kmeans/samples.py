@@ -45,7 +45,7 @@ class Weights(NamedTuple):
     @device_function
     def row_weight(self, row: int) -> Scalar:
         """The weight of one row."""
-        return self.values[row * self.step]
+        return self.values[row] if self.step else self.values[0]  # a product would not vectorise
 
 
 class Whole(NamedTuple):
@@ -248,7 +248,11 @@ def _sparse_bias(
 
 @kernel
 def _stage_center(team: Team, center: int, rows: Rows, centers: Centers) -> None:
-    """A team owns one centre, and writes its part of the panel."""
+    """A team owns one centre, and writes its part of a blank panel."""
+    values = advance(centers.values, center * rows.n_features)
+    for feature in team_share(team, 0, rows.n_features):
+        if values[feature] != 0:
+            rows.stage_feature(centers, center, feature, values[feature])
     rows.stage_center(team, centers, center)
 
 

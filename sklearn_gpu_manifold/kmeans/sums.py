@@ -23,6 +23,7 @@ from ..backend import (
     team_lane,
     team_share,
 )
+from .lists import nonzero_bits
 from .rows import Rows
 from .samples import Samples, Weights
 
@@ -146,6 +147,17 @@ def cluster_mean(sums: Sums, cluster: int, feature: int, weight: Scalar, like: A
         else:
             mean += as_element(like, digit) / (weight / sums.weight_scale)
     return mean / sums.value_scale
+
+
+@device_function
+def summed_features(sums: Sums, cluster: int, first: int, step: int, count: int) -> Scalar:
+    """A bit for each of `count` features, `step` apart, that is set if its sum may not be zero."""
+    bits = np.int64(0)
+    for copy in range(sums.n_copies):
+        for limb in range(sums.n_limbs):
+            digits = advance(_cluster(sums, copy, cluster), limb * (sums.n_features + 1) + first)
+            bits |= nonzero_bits(digits, step, count)
+    return bits
 
 
 @device_function

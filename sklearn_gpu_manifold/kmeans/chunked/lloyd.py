@@ -23,7 +23,7 @@ from ..lloyd import (
     start_state,
     update_with_refill,
 )
-from ..measures import inertia
+from ..measures import inertia, squared_distances
 from ..rows import Centers
 from ..samples import Samples, make_centers
 from ..sums import Sums, make_sums
@@ -166,7 +166,7 @@ def _conclude(
     problem = outline.load(chunk)
     samples, centers = problem.samples, asked.centers(problem.samples)
     labels = _nearest(samples, asked, chunk.memory.take(asked.stamp))
-    total = inertia(samples, centers, labels)
+    total = inertia(samples, squared_distances(samples, centers, labels))
     used = np.flatnonzero(name_labels(samples, centers, labels))
     labels = chunk.device.download(problem.fill_zero_rows(labels, 0)) if with_labels else None
     return total, used, labels

@@ -7,6 +7,7 @@ from typing import Any
 from unittest import mock
 
 import numba
+from llvmlite import binding as llvm
 from llvmlite import ir
 from numba import extending, types
 from numba.core.codegen import JITCodeLibrary
@@ -24,6 +25,10 @@ from ..signature import Signature
 from .compile_native import NATIVE_VOCABULARY
 from .compile_tile import TILE_VOCABULARY
 from .machine import target_machine
+
+# Loops over a stack array vectorise only once LLVM has seen, from all of its uses, that no argument
+# can point into it. By default it gives up after 100 uses, or 20 in LLVM 14.
+llvm.set_option("", "--capture-tracking-max-uses-to-explore=5000")
 
 
 class _Pipeline(CompilerBase):

@@ -14,7 +14,17 @@ from .vocabulary import advance, as_element, group_id
 
 _FEWEST_VALUES = 2**20  # fewer do not repay a compile
 _BLOCK_BYTES = 2**17
+_PAGE, _HUGE_PAGE = 2**12, 2**21
 _TILE_ROWS, _TILE_COLUMNS = 256, 8  # more columns may all fall into one set of the cache
+
+
+def mapped_empty(cpu: Device, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """`np.empty`, with its pages there. Threads that first wrote to one would each clear it."""
+    array = np.empty(shape, dtype)
+    lead = array.ctypes.data % _HUGE_PAGE
+    n_pages, flat = -(-(lead + array.nbytes) // _HUGE_PAGE), array.reshape(-1).view(np.uint8)
+    cpu.for_each_group(_touch_pages, n_pages, lead, flat.size, flat)
+    return array
 
 
 def copy_bytes(cpu: Device, source: NDArray[np.uint8], target: NDArray[np.uint8]) -> None:
@@ -29,14 +39,22 @@ def in_c_order(matrix: NDArray[Any], dtype: DTypeLike, n_jobs: int | None) -> ND
     if matrix.size < _FEWEST_VALUES or not (is_by_column and is_plain):
         return np.ascontiguousarray(matrix, dtype)
     cpu = select_device("cpu", n_jobs)
-    rows: NDArray[Any] = cpu.empty(matrix.shape, dtype)
+    rows = mapped_empty(cpu, matrix.shape, dtype)
     cpu.for_each_group(_transpose_rows, -(-len(rows) // _TILE_ROWS), matrix.T, *rows.shape, rows)
     return rows
 
 
 @kernel
+def _touch_pages(item: Item, lead: int, size: int, values: Array) -> None:
+    """One lane owns a huge page. The array starts `lead` bytes into the first."""
+    start = group_id(item) * _HUGE_PAGE - lead
+    for index in range(max(start, 0), min(start + _HUGE_PAGE, size), _PAGE):
+        values[index] = 0
+
+
+@kernel
 def _copy_block(item: Item, source: Array, size: int, target: Array) -> None:
-    """A group, which is one lane, owns a block of bytes."""
+    """One lane owns a block of bytes."""
     start = group_id(item) * _BLOCK_BYTES
     for index in range(start, min(start + _BLOCK_BYTES, size)):
         target[index] = source[index]
@@ -44,7 +62,7 @@ def _copy_block(item: Item, source: Array, size: int, target: Array) -> None:
 
 @kernel
 def _transpose_rows(item: Item, columns: Array, n_rows: int, n_columns: int, rows: Array) -> None:
-    """A group, which is one lane, owns a few rows, and fills them a tile at a time."""
+    """One lane owns a few rows, and fills them a tile at a time."""
     first = group_id(item) * _TILE_ROWS
     for start in range(0, n_columns, _TILE_COLUMNS):
         for row in range(first, min(first + _TILE_ROWS, n_rows)):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from .device import Device, DeviceUnavailableError
 
 GPU_WORTHY_SIZE = 200_000
-"""`"auto"` takes a GPU from this many input values on. Below it, launches dominate."""
+"""`"auto"` takes a GPU from the work of k-means on this many values on. Below, launches dominate."""
 
 _REQUIRES = {
     "cuda": (
@@ -74,7 +74,7 @@ def select_device(
 ) -> Device:
     """The device for `request`.
 
-    `"auto"` takes `home`, the device that holds the input, or goes by `size`, its number of values.
+    `"auto"` takes `home`, the device that holds the input, or goes by the `size` of the job.
     """
     if is_sycl_object(request):
         device: Device = _backend("sycl").SyclDevice(request, n_jobs)

@@ -34,7 +34,7 @@ from .new_rows import (
     place_rows,
     reconstruct_rows,
 )
-from .parameters import CONSTRAINTS, chosen_curve, cutoff_distance, epoch_count, epoch_stops
+from .parameters import CONSTRAINTS, EFFORT, chosen_curve, cutoff_distance, epoch_count, epoch_stops
 from .settling import SETTLING_EPOCHS
 from .start import checked_start, starting_layout
 from .supervision import Target, checked_target, supervise
@@ -159,6 +159,7 @@ output_metric_kwds
     ((1500, 2), (297, 2))
     """
 
+    _effort = EFFORT
     _parameter_constraints = {**DeviceEstimator._parameter_constraints, **CONSTRAINTS}
 
     def __init__(

@@ -16,7 +16,7 @@ from ..graph import ScaledSum, symmetrize
 from ..inputs import checked_source
 from ..matrices import upload_csr
 from .layout import Optimizer, optimize_layout
-from .parameters import LAYOUT_CONSTRAINTS, chosen_curve, epoch_count
+from .parameters import EFFORT, LAYOUT_CONSTRAINTS, chosen_curve, epoch_count
 from .start import checked_start, starting_layout
 
 _MATRIX = ["array-like", "sparse matrix"]
@@ -88,9 +88,9 @@ a, b, random_state, device, n_jobs
     optimizer = Optimizer(curve, epoch_count(n_epochs, n_rows), learning_rate, repulsion, seed)
     source = None if X is None else checked_source(X)
     if source is None:
-        chosen = select_device(device, n_jobs, size=weights.nnz)
+        chosen = select_device(device, n_jobs, size=weights.nnz * EFFORT)
     elif source.shape[0] == n_rows:
-        chosen = source.choose_device(device, n_jobs)
+        chosen = source.choose_device(device, n_jobs, EFFORT)
     else:
         raise ValueError(f"X has {source.shape[0]} rows, but the graph has {n_rows} vertices.")
     with chosen.activate():

@@ -34,6 +34,9 @@ LAYOUT_CONSTRAINTS: dict[str, Any] = {
     "random_state": ["random_state"],
 }
 
+EFFORT = 20
+"""For `Source.choose_device`."""
+
 CONSTRAINTS: dict[str, Any] = {
     **LAYOUT_CONSTRAINTS,
     "n_epochs": [*LAYOUT_CONSTRAINTS["n_epochs"], "array-like"],

@@ -16,7 +16,7 @@ import cupyx
 import numpy as np
 from numpy.typing import NDArray
 
-from ..copying import copy_bytes
+from ..copying import copy_bytes, mapped_empty
 from ..device import Device
 from ..selection import select_device
 from ..threads import thread_count
@@ -68,8 +68,9 @@ def staged_upload(host: NDArray[Any], n_jobs: int | None) -> Any:
 
 def staged_download(array: Any, n_jobs: int | None) -> NDArray[Any]:
     """A C-contiguous device array on the host."""
-    host, stream = np.empty(array.shape, array.dtype), cupy.cuda.get_current_stream()
-    cpu, chunks = _copier(n_jobs), list(_chunks(host, array))
+    cpu, stream = _copier(n_jobs), cupy.cuda.get_current_stream()
+    host = mapped_empty(cpu, array.shape, array.dtype)
+    chunks = list(_chunks(host, array))
 
     def request(stage: _Stage, chunk: NDArray[np.uint8], memory: Any) -> None:
         stream.wait_event(stage.copied)

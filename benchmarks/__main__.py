@@ -12,6 +12,7 @@ from pathlib import Path
 from sklearn_gpu_manifold.backend import select_device
 
 from . import workloads
+from .chart import save_chart
 from .contenders import EXACT_HDBSCAN, Contender, own_call, peers
 from .measure import profile, time_calls
 from .pictures import save_picture
@@ -45,7 +46,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--pictures", type=Path, metavar="FOLDER", help="draw the results into this folder")
     add("--results", type=Path, default=RESULTS, metavar="FOLDER", help="write here, not the docs")
     add("--list", action="store_true", help="only list the published rows")
-    add("--tables", action="store_true", help="only make the docs' tables from the results")
+    add("--tables", action="store_true", help="only make the docs' tables and chart")
     return parser
 
 
@@ -104,6 +105,7 @@ def main(arguments: list[str] | None = None) -> int:
         return 0
     if options.tables:
         write_tables(options.results)
+        save_chart(options.results)
         return 0
     if options.repeats is not None and options.repeats < 1:
         parser.error("--repeats must be at least 1.")

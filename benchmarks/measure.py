@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import ctypes
 import functools
+import gc
 import importlib
 import inspect
 import re
@@ -37,23 +39,17 @@ _METHODS = [
 
 
 def time_calls(contender: Contender, row: Row, X, repeats: int | None):
-    """The result, and the seconds of each call after a warm-up on the first rows."""
-    if not contender.may_compile:
-        contender.call(row, X[:WARM_UP_ROWS])
-    seconds = []
-    while len(seconds) < (repeats or _MOST_CALLS) + contender.may_compile:
-        result = None  # the last one must not count towards this call's memory
-        resident = _reset_peak_memory()
+    """The result, and the seconds of each call after a warm-up, with the first one's memory."""
+    contender.call(row, X if contender.may_compile else X[:WARM_UP_ROWS])
+    seconds, memory, resident = [], {}, _reset_peak_memory()
+    while len(seconds) < (repeats or _MOST_CALLS) and (repeats or sum(seconds) < _ENOUGH_SECONDS):
+        result = None  # or a call would hold two
         started = time.perf_counter()
         result = contender.call(row, X)
-        seconds.append(time.perf_counter() - started)
-        if not repeats and sum(seconds[contender.may_compile :]) > _ENOUGH_SECONDS:
-            break
-    seconds = [float(f"{value:.4g}") for value in seconds[contender.may_compile :]]
-    timing = {"seconds": min(seconds), "calls": seconds}
-    if resident:
-        timing["host_megabytes"] = round(_megabytes("VmHWM") - resident)
-    return result, timing
+        seconds.append(float(f"{time.perf_counter() - started:.4g}"))
+        if resident and not memory:
+            memory["host_megabytes"] = round(_megabytes("VmHWM") - resident)
+    return result, {"seconds": min(seconds), "calls": seconds, **memory}
 
 
 def _megabytes(field: str) -> float:
@@ -63,6 +59,10 @@ def _megabytes(field: str) -> float:
 def _reset_peak_memory() -> float | None:
     """The resident memory, from which Linux now counts the peak anew. None on other systems."""
     try:
+        gc.collect()
+        ctypes.CDLL("libc.so.6").malloc_trim(
+            0
+        )  # or what it kept from earlier calls would not count
         Path("/proc/self/clear_refs").write_text("5")
         return _megabytes("VmRSS")
     except OSError:

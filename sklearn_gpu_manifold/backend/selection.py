@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from .device import Device, DeviceUnavailableError
 
 GPU_WORTHY_SIZE = 200_000
-"""`"auto"` takes a GPU from the work of k-means on this many values on. Below, launches dominate."""
+"""`"auto"` takes a GPU for as much work as k-means on this many values. Less is all launches."""
 
 _REQUIRES = {
     "cuda": (

@@ -104,7 +104,7 @@ class Device(ABC):
         """
         return step
 
-    def record_launches(self, step: Callable[[Device], None]) -> Callable[[], None]:
+    def record_launches(self, step: Callable[[Device], object]) -> Callable[[], None]:
         """`record`, for a step that does nothing but launch kernels on the device it is given.
 
         Every backend can then skip describing the arguments again, which is most of a small launch.

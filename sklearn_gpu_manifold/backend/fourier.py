@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
 
 from .declarations import Array
+
+if TYPE_CHECKING:
+    from .device import Device
 
 
 class Convolution(ABC):
@@ -12,8 +16,12 @@ class Convolution(ABC):
 
     The grid is padded with zeros to the filter's shape, so nothing wraps around. The filter is
     periodic, and even along each axis: `taps[i, j]` weighs the offsets (±i, ±j), and equals
-    `taps[-i, j]` and `taps[i, -j]`. Its spectrum is therefore real.
+    `taps[-i, j]` and `taps[i, -j]`. Its spectrum is therefore real. The grid's sides have no
+    prime factor above 3.
     """
+
+    only_launches = False
+    """Whether `Device.record_launches` may record `run`. `Device.record` always may."""
 
     pitch: int
     """The number of elements from one row to the next, in `signal` and in `run`'s result."""
@@ -29,5 +37,5 @@ class Convolution(ABC):
         """
 
     @abstractmethod
-    def run(self) -> Array:
-        """The convolved grid, valid until the next call. A recorded step may call this."""
+    def run(self, device: Device) -> Array:
+        """The convolved grid, valid until the next call."""

@@ -9,7 +9,6 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
@@ -72,12 +71,6 @@ def _apply_blas_limits() -> None:
         _blas_before.pop("settings").restore_original_limits()
 
 
-@functools.cache
-def thread_pool() -> ThreadPoolExecutor:
-    """The process's pool. Its threads start as they are needed."""
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="sklearn-gpu-manifold")
-
-
 def thread_count(n_jobs: int | None) -> int:
     """How many threads `n_jobs` allows, within the limits of joblib, threadpoolctl and cgroups."""
     allowed = _allowed_threads(int(time.monotonic()), *[each.num_threads for each in _openmp()])
@@ -90,7 +83,3 @@ def thread_count(n_jobs: int | None) -> int:
 def _allowed_threads(second: int, *openmp_limits: int) -> int:
     """Finding it reads several files, so it is kept for a second, while OpenMP's limits stay."""
     return int(effective_n_threads(only_physical_cores=False))
-
-
-if hasattr(os, "register_at_fork"):  # a forked child has none of its parent's threads
-    os.register_at_fork(after_in_child=thread_pool.cache_clear)

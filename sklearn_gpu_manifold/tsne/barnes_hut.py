@@ -8,7 +8,9 @@ Branches are numbered from 0, by one end of their run of sorted points, and the 
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +28,7 @@ from ..backend import (
     private_array,
 )
 from .morton import morton_curve
-from .pairs import ONE, ZERO, Repulsion, Space, coordinates
+from .pairs import ONE, ZERO, Repulsion, Space, Step, coordinates
 from .reductions import bounding_box
 
 # Targets that walk together where a group is one lane: more fill the vectors, but open more cells
@@ -67,25 +69,26 @@ class _Packet(NamedTuple):
 class BarnesHut:
     """Takes a cell as one mass once its width is at most `angle` times its distance."""
 
-    can_record = False  # sorting allocates
+    def __init__(self, space: Space, angle: float) -> None:
+        self._space, self._angle = space, float(angle)
 
-    def __init__(self, device: Device, space: Space, angle: float) -> None:
-        self._device, self._space, self._angle = device, space, float(angle)
-
-    def repel(self, points: Array, out: Repulsion) -> None:
+    def repel(self, device: Device, points: Array, out: Repulsion) -> None:
         """Write the repulsion of the points on one another."""
-        tree = build_tree(self._device, points)
-        self._walk(tree, tree.points, _PACKET if self._device.max_lanes == 1 else 1, out)
+        tree = build_tree(device, points)
+        self.repel_from(device, tree, tree.points, out)
 
-    def repel_from(self, tree: Tree, targets: Array, out: Repulsion) -> None:
-        """Write the repulsion of a tree's points on others, each of which walks alone."""
-        self._walk(tree, targets, 1, out)
+    def record(self, device: Device, step: Step) -> Callable[[], None]:
+        """A step that calls `repel` cannot be recorded, because sorting allocates."""
+        return functools.partial(step, device)
 
-    def _walk(self, tree: Tree, targets: Array, packet: int, out: Repulsion) -> None:
-        self._device.for_each_team(
+    def repel_from(self, device: Device, tree: Tree, targets: Array, out: Repulsion) -> None:
+        """Write the repulsion of a tree's points on themselves, or on others, which walk alone."""
+        in_tree = targets is tree.points
+        packet = _PACKET if in_tree and device.max_lanes == 1 else 1
+        device.for_each_team(
             _walk,
             -(-len(targets) // packet),
-            *(self._space, tree, self._angle**2, targets, len(targets), targets is tree.points),
+            *(self._space, tree, self._angle**2, targets, len(targets), in_tree),
             *(Static(packet), out),
             width=1,
         )

@@ -120,6 +120,7 @@ class TSNE(Embedder):
     ((500, 2), (10, 2))
     """
 
+    _effort = 200
     _parameter_constraints: dict[str, Any] = DeviceEstimator._parameter_constraints | {
         "n_components": [Interval(Integral, 1, None, closed="left")],
         "perplexity": [Interval(Real, 0, None, closed="neither")],

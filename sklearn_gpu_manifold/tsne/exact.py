@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ from ..backend import (
     kernel,
     private_array,
 )
-from .pairs import AXES_AT_ONCE, ZERO, Repulsion, Space, three_gaps
+from .pairs import AXES_AT_ONCE, ZERO, Repulsion, Space, Step, three_gaps
 
 _TILE_VALUES = 4096  # 16 KiB of local memory for the sources, and at most as much for the sums
 _CHUNK = 64  # sources whose pushes a lane keeps, past three dimensions
@@ -50,10 +51,8 @@ class _Stripe(NamedTuple):
 class AllPairs:
     """Exact repulsion. It costs time in the square of the number of points, but no memory."""
 
-    can_record = True
-
     def __init__(self, device: Device, space: Space) -> None:
-        self._device, self._space = device, space
+        self._space = space
         n_targets, n_stripes = _GPU_SHAPE if device.is_wide else _CPU_SHAPE
         n_sources = max(_TILE_VALUES // space.n_axes, 1)
         while n_targets * n_stripes * (space.n_axes + 1) > _TILE_VALUES and n_targets > 1:
@@ -68,14 +67,18 @@ class AllPairs:
             Local(np.float32, n_targets * n_stripes * (space.n_axes + 1)),
         )
 
-    def repel(self, points: Array, out: Repulsion) -> None:
+    def repel(self, device: Device, points: Array, out: Repulsion) -> None:
         """Write the repulsion of the points on one another."""
-        self.repel_from(points, points, out)
+        self.repel_from(device, points, points, out)
 
-    def repel_from(self, sources: Array, targets: Array, out: Repulsion) -> None:
+    def record(self, device: Device, step: Step) -> Callable[[], None]:
+        """The cheapest way to repeat a step that calls `repel`."""
+        return device.record_launches(step)
+
+    def repel_from(self, device: Device, sources: Array, targets: Array, out: Repulsion) -> None:
         """Write the repulsion of `sources` on `targets`. If they are one array, skip each self."""
         tiling = self._tiling
-        self._device.for_each_group(
+        device.for_each_group(
             _repel_tiles,
             -(-len(targets) // tiling.n_targets),
             *(self._space, tiling, sources, len(sources), targets, len(targets)),

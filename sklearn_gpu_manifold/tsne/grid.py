@@ -8,7 +8,9 @@ dynamics, and takes one pair of transforms where separate charges for each sum w
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +31,7 @@ from ..backend import (
     group_share,
     kernel,
 )
-from .pairs import ONE, ZERO, Repulsion, Space, coordinates
+from .pairs import ONE, ZERO, Repulsion, Space, Step, coordinates
 
 SUPPORT = 4
 """The nodes along each axis that a point touches."""
@@ -80,15 +82,13 @@ class _Potential(NamedTuple):
 class Grid:
     """Repulsion among points inside a layout. One that strays outside counts as on the edge."""
 
-    can_record = True
-
     def __init__(self, device: Device, space: Space, layout: Layout, n_points: int) -> None:
-        self._device, self._space, self.layout = device, space, layout
+        self._space, self.layout = space, layout
         self._convolution = device.convolution(layout.rows, layout.columns)
         narrow = max(layout.rows, layout.columns) < _NARROW * layout.nodes_per_unit
         self._baseline = float(narrow)
-        self._set_filter()
-        self._self_response = self._impulse_response()
+        self._set_filter(device)
+        self._self_response = self._impulse_response(device)
 
         small = n_points <= _MOST_POINTS_IN_32_BITS
         bits = math.floor(31 - math.log2(_HEAVIEST_SHARE * n_points)) if small else _BITS_IN_64
@@ -102,9 +102,9 @@ class Grid:
         n_parts = min(device.concurrency, -(-self._charges.size // _NODES_PER_PART))
         self._n_collectors = layout.rows if device.is_wide else n_parts
 
-    def repel(self, points: Array, out: Repulsion) -> None:
+    def repel(self, device: Device, points: Array, out: Repulsion) -> None:
         """Write the repulsion of the points on one another."""
-        device, layout, convolution = self._device, self.layout, self._convolution
+        layout, convolution = self.layout, self._convolution
         n_points, n_axes = len(points), self._space.n_axes
         device.for_each_group(
             _spread,
@@ -122,7 +122,7 @@ class Grid:
             lanes=_BLOCK,
         )
         potential = _Potential(
-            convolution.run(),
+            convolution.run(device),
             convolution.pitch,
             self._self_response,
             self._baseline * (n_points - 1),
@@ -135,18 +135,24 @@ class Grid:
             lanes=_BLOCK,
         )
 
-    def _set_filter(self) -> None:
-        device, layout, space = self._device, self.layout, self._space
+    def record(self, device: Device, step: Step) -> Callable[[], None]:
+        """The cheapest way to repeat a step that calls `repel`."""
+        if self._convolution.only_launches:
+            return device.record_launches(step)
+        return device.record(functools.partial(step, device))
+
+    def _set_filter(self, device: Device) -> None:
+        layout, space = self.layout, self._space
         taps = device.empty((2 * layout.rows, 2 * layout.columns), np.float32)
         shape = space.inverse_scale / layout.nodes_per_unit**2, space.exponent, self._baseline
         device.for_each(_sample, (layout.rows + 1) * (layout.columns + 1), layout, *shape, taps)
         self._convolution.set_filter(taps, *(device.upload(_sharpening(n)) for n in taps.shape))
 
-    def _impulse_response(self) -> Array:
+    def _impulse_response(self, device: Device) -> Array:
         """The potential on the nodes next to a unit charge: what a point does to itself."""
         convolution = self._convolution
         convolution.signal[0, 0] = 1
-        return convolution.run().reshape(-1, convolution.pitch)[:SUPPORT, :SUPPORT].copy()
+        return convolution.run(device).reshape(-1, convolution.pitch)[:SUPPORT, :SUPPORT].copy()
 
 
 def _sharpening(period: int) -> NDArray[np.float32]:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +28,8 @@ class Landscape(NamedTuple):
 
     space: Space
     points: Array
-    repel: Callable[[Array, Repulsion], None]
+    method: AllPairs | BarnesHut
+    sources: Any  # what the method repels from: the points, or their tree
 
     @classmethod
     def of(
@@ -39,9 +38,8 @@ class Landscape(NamedTuple):
         """Upload the embedding, and build the tree over it if one pays."""
         points = device.upload(embedding)
         if prefers_all_pairs(device, space, len(points), method, angle):
-            return cls(space, points, functools.partial(AllPairs(device, space).repel_from, points))
-        walk, tree = BarnesHut(device, space, angle).repel_from, build_tree(device, points)
-        return cls(space, points, functools.partial(walk, tree))
+            return cls(space, points, AllPairs(device, space), points)
+        return cls(space, points, BarnesHut(space, angle), build_tree(device, points))
 
 
 def place_rows(
@@ -56,12 +54,12 @@ def place_rows(
 
     moved = points.copy()
 
-    def iterate_twice() -> None:
+    def iterate_twice(device: Device) -> None:
         for here, there in [(points, moved), (moved, points)]:
-            landscape.repel(here, repulsion)
+            landscape.method.repel_from(device, landscape.sources, here, repulsion)
             descend(device, landscape.space, field, _RATES, motion, here, there)
 
-    step = device.record(iterate_twice)
+    step = device.record_launches(iterate_twice)
     for _ in range(_N_ITERATIONS // 2):
         step()
     pin_training_rows(device, *neighbors, landscape.points, points)

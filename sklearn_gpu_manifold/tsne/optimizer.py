@@ -145,7 +145,7 @@ class _Descent:
 
     def final_divergence(self) -> float:
         """The divergence of the points as they lie."""
-        self._planner.plan(self._points, 1)[0].repel(self._points, self._repulsion)
+        self._planner.plan(self._points, 1)[0].repel(self._device, self._points, self._repulsion)
         return sum(self._measure(self._points)[:2])
 
     def embedding(self) -> NDArray[np.float32]:
@@ -164,19 +164,26 @@ class _Descent:
         self._rows = self._rows[device.download(order)]
 
     def _recorded(self, method: Method) -> list[Callable[[], None]]:
-        a, b = self._buffers
-        settings = self._device, self._space, self._rates, self._motion
+        """A step from each of the two buffers."""
         # The steps hold no reference to `self`: a cycle would keep device memory until collected.
-        state = *settings, method, self._affinities, self._repulsion, self._sum, self._centering
-        steps: list[Any] = [functools.partial(_iterate, *state, *pair) for pair in [(a, b), (b, a)]]
-        return list(map(self._device.record, steps)) if method.can_record else steps
+        space, rates, motion, add_up = self._space, self._rates, self._motion, self._sum
+        affinities, repulsion, centering = self._affinities, self._repulsion, self._centering
+
+        def iterate(points: Array, out: Array, device: Device) -> None:
+            method.repel(device, points, repulsion)
+            sums, normalizer = add_up(device, points, repulsion.similarities)
+            field = Field(affinities, points, repulsion.forces, normalizer, 0, sums, centering)
+            descend(device, space, field, rates, motion, points, out)
+
+        pairs = self._buffers, self._buffers[::-1]
+        return [method.record(self._device, functools.partial(iterate, *pair)) for pair in pairs]
 
     def _measure(self, points: Array) -> tuple[float, float, float]:
         """The divergence's two terms, where the last repulsion was taken, and the gradient norm."""
         squared = self._motion.squared_gradients
-        total = float(self._sum(squared, self._repulsion.similarities).vector[0])
+        total = float(self._sum(self._device, squared, self._repulsion.similarities).vector[0])
         rows = row_divergences(self._device, self._space, self._affinities, points)
-        sums = Totals(*map(self._device.download, self._sum(squared, rows)))
+        sums = Totals(*map(self._device.download, self._sum(self._device, squared, rows)))
         attraction = float(sums.vector[0]) * math.log(2)
         return attraction, math.log(max(total, 1e-300)), math.sqrt(sums.matrix.sum())
 
@@ -187,22 +194,3 @@ def _has_far_outliers(start: NDArray[Any]) -> bool:
         return False
     offsets = start - np.median(start, axis=0)
     return bool(np.abs(offsets.mean(axis=0)).max() > _MOST_LOPSIDED * np.median(np.abs(offsets)))
-
-
-def _iterate(
-    device: Device,
-    space: Space,
-    rates: Rates,
-    motion: Motion,
-    method: Method,
-    affinities: Csr,
-    repulsion: Repulsion,
-    add_up: Summation,
-    centering: float,
-    points: Array,
-    out: Array,
-) -> None:
-    method.repel(points, repulsion)
-    totals = add_up(points, repulsion.similarities)
-    field = Field(affinities, points, repulsion.forces, totals.vector, 0, totals.matrix, centering)
-    descend(device, space, field, rates, motion, points, out)

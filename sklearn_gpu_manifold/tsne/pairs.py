@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,9 @@ ZERO, ONE = np.float32(0), np.float32(1)
 
 AXES_AT_ONCE = 3
 """Forces are summed in registers for this many axes. More dimensions take slower routes."""
+
+Step = Callable[[Device], None]
+"""An iteration, which issues its work on the device that it is given."""
 
 
 class Space(NamedTuple):

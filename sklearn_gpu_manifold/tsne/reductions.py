@@ -33,18 +33,18 @@ class Summation:
     """Sums the rows of arrays of one shape. It allocates only once, so it can be recorded."""
 
     def __init__(self, device: Device, n_rows: int, n_columns: int) -> None:
-        self._device, self._levels = device, list[Totals]()
+        self._levels = list[Totals]()
         while n_rows > 1 or not self._levels:
             n_rows = -(-n_rows // _block_rows(device))
             matrix = device.empty((n_rows, n_columns), np.float32)
             self._levels.append(Totals(matrix, device.empty(n_rows, np.float32)))
 
-    def __call__(self, matrix: Array, vector: Array) -> Totals:
+    def __call__(self, device: Device, matrix: Array, vector: Array) -> Totals:
         """One row of totals, valid until the next call."""
-        terms, block_rows = Totals(matrix, vector), _block_rows(self._device)
+        terms, block_rows = Totals(matrix, vector), _block_rows(device)
         for sums in self._levels:
             count, shape = sums.matrix.size + sums.vector.size, terms.matrix.shape
-            self._device.for_each_team(_sum_block, count, terms, *shape, block_rows, sums, width=32)
+            device.for_each_team(_sum_block, count, terms, *shape, block_rows, sums, width=32)
             terms = sums
         return terms
 

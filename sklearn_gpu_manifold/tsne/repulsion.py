@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
-import scipy
 from numpy.typing import NDArray
 
 from ..backend import Array, Device
 from .barnes_hut import BarnesHut
 from .exact import AllPairs
 from .grid import SUPPORT, Grid, Layout
-from .pairs import Repulsion, Space
+from .pairs import Repulsion, Space, Step
 from .reductions import bounding_box
 
 MOST_GRID_AXES, MOST_TREE_AXES = 2, 3
@@ -51,10 +51,11 @@ _SHORTEST_SIDE = 48, 256
 class Method(Protocol):
     """A way to get the repulsion."""
 
-    can_record: bool
-
-    def repel(self, points: Array, out: Repulsion) -> None:
+    def repel(self, device: Device, points: Array, out: Repulsion) -> None:
         """Write the repulsion of the points on one another."""
+
+    def record(self, device: Device, step: Step) -> Callable[[], None]:
+        """The cheapest way to repeat a step that calls `repel`."""
 
 
 def prefers_all_pairs(
@@ -77,7 +78,7 @@ class Planner:
         self._device, self._space, self._n_points = device, space, n_points
         gpu = device.is_wide
         all_pairs = prefers_all_pairs(device, space, n_points, method, angle)
-        self._gridless = AllPairs(device, space) if all_pairs else BarnesHut(device, space, angle)
+        self._gridless = AllPairs(device, space) if all_pairs else BarnesHut(space, angle)
         self._most_nodes = 0
         if method == "fft" or (
             method == "auto"
@@ -131,15 +132,18 @@ class Planner:
             step = 2 ** (math.ceil(math.log2(side)) - 2)
             sides = [math.ceil(side / step) * step] * len(needed)
         else:
-            sides = [
-                scipy.fft.next_fast_len(max(math.ceil(side), shortest), real=True)
-                for side in needed
-            ]
+            sides = [_smooth_side(max(side, shortest)) for side in needed]
         usable = np.array(sides) - (SUPPORT - 1 + _EMPTY_NODES)
         spacing = max(min(_ROOM * (extents / usable).max(), widest), _FINEST_SPACING)
         left, bottom = [*(box.mean(axis=0) - usable * spacing / 2), 0.0][:2]
         columns, rows = [*sides, SUPPORT][:2]
         return Layout(rows, columns, float(left), float(bottom), float(1 / spacing))
+
+
+def _smooth_side(least: float) -> int:
+    """The first number from `least` on that has no prime factor above 3."""
+    odd_parts = (3**power for power in range(math.ceil(math.log(least, 3)) + 1))
+    return min(odd << max(math.ceil(math.log2(least / odd)), 0) for odd in odd_parts)
 
 
 def _suits(layout: Layout, box: NDArray[np.float64]) -> bool:

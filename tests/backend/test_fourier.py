@@ -5,14 +5,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import convolve2d
 
-from sklearn_gpu_manifold.backend.cpu.fourier import CpuConvolution
+from sklearn_gpu_manifold.backend.cpu.device import CpuDevice
 
 
 def folded(side):
     return np.minimum(np.arange(2 * side), np.arange(2 * side, 0, -1))
 
 
-@pytest.mark.parametrize(("rows", "columns"), [(12, 12), (25, 18), (4, 45)])
+@pytest.mark.parametrize(("rows", "columns"), [(12, 12), (27, 18), (4, 54), (32, 16)])
 def test_convolution(device, rows, columns):
     assert_convolves(device, device.convolution(rows, columns), rows, columns)
 
@@ -33,7 +33,7 @@ def assert_convolves(device, convolution, rows, columns):
     sharpened = np.fft.fftshift(np.fft.ifft2(np.fft.fft2(taps) * np.outer(*gains)).real)
 
     results = []
-    step = device.record(lambda: results.append(convolution.run()))
+    step = device.record(lambda: results.append(convolution.run(device)))
     for grid in rng.standard_normal((2, rows, columns), np.float32):
         convolution.signal[:rows, :columns] = device.upload(grid)
         step()
@@ -42,16 +42,18 @@ def assert_convolves(device, convolution, rows, columns):
         assert_allclose(result, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize(("rows", "columns"), [(250, 225), (135, 500), (1000, 75)])
+@pytest.mark.parametrize(("rows", "columns"), [(256, 216), (81, 486)])
 def test_thread_count_changes_no_bit(rows, columns):
     rng = np.random.default_rng(0)
     grid, taps = rng.random((rows, columns)), rng.random((2 * rows, 2 * columns), np.float32)
 
     def convolved(n_threads):
-        convolution = CpuConvolution(rows, columns, n_threads)
+        device = CpuDevice()
+        device.concurrency = n_threads
+        convolution = device.convolution(rows, columns)
         convolution.set_filter(taps, *(np.ones(side, np.float32) for side in taps.shape))
         convolution.signal[:, :columns] = grid
-        return convolution.run()
+        return convolution.run(device)
 
     for n_threads in (2, 3, 64):
         assert_array_equal(convolved(n_threads), convolved(1))

@@ -140,6 +140,6 @@ def test_renumbering_changes_only_rounding(device, monkeypatch):
 def test_reductions(device, n_rows):
     values = np.float32(np.random.default_rng(0).integers(-99, 99, (n_rows, 4)))
     matrix, vector = device.upload(values[:, :3]), device.upload(values[:, 3])
-    totals = Summation(device, n_rows, 3)(matrix, vector)
+    totals = Summation(device, n_rows, 3)(device, matrix, vector)
     assert_array_equal(np.append(*map(device.download, totals)), values.sum(axis=0))
     assert_array_equal(bounding_box(device, matrix), [values.min(0)[:3], values.max(0)[:3]])

@@ -29,7 +29,7 @@ def planned(device, points, method, dof=None, angle=0.5):
 def repel(device, method, points):
     points = device.upload(points)
     out = Repulsion.empty(device, points)
-    method.repel(points, out)
+    method.repel(device, points, out)
     return [device.download(array) for array in out]
 
 
@@ -59,7 +59,7 @@ def test_all_pairs(device, n_points, n_axes, dof):
 def test_tree_honours_the_angle(device, n_axes):
     points, space = clusters(1501, n_axes), Space.of(n_axes)
     exact, fine, usual, coarse = (
-        max(errors(device, BarnesHut(device, space, angle), points)) for angle in (0, 0.2, 0.5, 1)
+        max(errors(device, BarnesHut(space, angle), points)) for angle in (0, 0.2, 0.5, 1)
     )
     assert exact < 2e-5
     assert exact < fine < usual < coarse < 0.2
@@ -68,7 +68,7 @@ def test_tree_honours_the_angle(device, n_axes):
 
 @pytest.mark.parametrize("n_points", [2, 3, 31, 33])
 def test_small_trees(device, n_points):
-    assert max(errors(device, BarnesHut(device, Space.of(2), 0), clusters(n_points, 2))) < 1e-5
+    assert max(errors(device, BarnesHut(Space.of(2), 0), clusters(n_points, 2))) < 1e-5
 
 
 @pytest.mark.parametrize("n_axes", [1, 2, 3])
@@ -97,7 +97,7 @@ def test_tree_on_degenerate_points(device, kind):
     points[: {"equal": 700, "half equal": 350}.get(kind, 0)] = 0
     if kind == "outlier":
         points[0] = -1e6
-    forces, similarities = repel(device, BarnesHut(device, Space.of(2), 0.5), points)
+    forces, similarities = repel(device, BarnesHut(Space.of(2), 0.5), points)
     expected = reference.repulsion(points)
     assert np.linalg.norm(forces - expected[0]) <= 0.03 * np.linalg.norm(expected[0])
     assert_allclose(similarities, expected[1], rtol=0.06)
@@ -109,10 +109,10 @@ def test_repulsion_on_other_points(device):
     sources, targets, space = device.upload(sources), device.upload(targets), Space.of(2)
     for method, given, tolerance in [
         (AllPairs(device, space), sources, 1e-5),
-        (BarnesHut(device, space, 0.5), build_tree(device, sources), 0.03),
+        (BarnesHut(space, 0.5), build_tree(device, sources), 0.03),
     ]:
         out = Repulsion.empty(device, targets)
-        method.repel_from(given, targets, out)
+        method.repel_from(device, given, targets, out)
         assert max(map(relative_error, map(device.download, out), expected)) < tolerance
 
 

@@ -81,7 +81,7 @@ class CpuDevice(Device):
     def convolution(self, rows: int, columns: int) -> Convolution:
         from .fourier import CpuConvolution
 
-        return CpuConvolution(rows, columns, self.concurrency)
+        return CpuConvolution(rows, columns, self)
 
     def _free_memory(self) -> int:
         return free_host_memory()

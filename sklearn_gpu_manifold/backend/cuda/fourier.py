@@ -12,6 +12,7 @@ from cupy.cuda import cufft
 from cupyx.scipy.fftpack import get_fft_plan
 
 from ..declarations import Array
+from ..device import Device
 from ..fourier import Convolution
 
 _PLANS_KEPT = 8  # a plan takes milliseconds to make, and holds about a grid's worth of memory
@@ -43,7 +44,7 @@ class CudaConvolution(Convolution):
         gains = row_gains[:, None] * column_gains[: self._spectrum.shape[1]]
         self._response = self._spectrum.real * gains * np.float32(1 / taps.size)
 
-    def run(self) -> Array:
+    def run(self, device: Device) -> Array:
         self._forward.fft(self.signal, self._spectrum, cufft.CUFFT_FORWARD)
         self._spectrum *= self._response
         self._inverse.fft(self._spectrum, self._result, cufft.CUFFT_INVERSE)

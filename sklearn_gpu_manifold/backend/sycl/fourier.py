@@ -12,10 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..cpu.device import CpuDevice
 from ..cpu.fourier import CpuConvolution
 from ..declarations import Array
 from ..device import Device
 from ..fourier import Convolution
+from .runtime import dpnp
 
 
 def _hartley(period: int) -> NDArray[Any]:
@@ -40,22 +42,34 @@ class SyclConvolution(Convolution):
         gains = row_gains[:, None] * column_gains * np.float32(1 / taps.size)
         self._response = self._whole[0] @ taps @ self._whole[1] * gains
 
-    def run(self) -> Array:
+    def run(self, device: Device) -> Array:
         spectrum = self._forward[0] @ self.signal @ self._forward[1]
         return self._inverse[0] @ (spectrum * self._response) @ self._inverse[1]
 
 
 class HostConvolution(Convolution):
-    """For a device that is the CPU, where SciPy's transforms beat the products many times over."""
+    """For a device that is the CPU, where the fast transform beats the products many times over.
+
+    The `cpu` backend works on memory that both backends see.
+    """
 
     def __init__(self, rows: int, columns: int, device: Device) -> None:
-        self._device, self._host = device, CpuConvolution(rows, columns, device.concurrency)
-        self.pitch = self._host.pitch
-        self.signal = device.upload(self._host.signal)
+        self._download, cpu = device.download, CpuDevice(device.concurrency)
+        self._host = host = CpuConvolution(rows, columns, cpu)
+        self.pitch = host.pitch
+        self.signal, host.signal = _shared_copy(device, host.signal)
+        self._result, host.result = _shared_copy(device, host.result)
+        self._convolve = cpu.record_launches(host.run)
 
     def set_filter(self, taps: Array, row_gains: Array, column_gains: Array) -> None:
-        self._host.set_filter(*map(self._device.download, (taps, row_gains, column_gains)))
+        self._host.set_filter(*map(self._download, (taps, row_gains, column_gains)))
 
-    def run(self) -> Array:
-        self._host.signal = self._device.download(self.signal)
-        return self._device.upload(self._host.run())
+    def run(self, device: Device) -> Array:
+        self._convolve()
+        return self._result
+
+
+def _shared_copy(device: Device, array: NDArray[Any]) -> tuple[Array, NDArray[Any]]:
+    """One copy of an array, as the device sees it and as the host does."""
+    copy = dpnp.asarray(array, usm_type="shared", **device._placement)
+    return copy, np.ndarray(array.shape, array.dtype, copy.get_array().usm_data)

@@ -4,10 +4,11 @@ To cluster a device matrix: `samples = prepare(device, values, magnitude)`, then
 `lloyd(samples, copy_rows(samples, some_rows), max_iter)`.
 """
 
-from .assignment import nearest_centers
+from .assignment.routes import nearest_centers
+from .centers import copy_rows, make_centers
 from .estimator import KMeans
-from .lloyd import Clustering, lloyd
-from .samples import Samples, copy_rows, make_centers, prepare
+from .iterations.loop import Clustering, lloyd
+from .samples import Samples, prepare
 
 __all__ = [
     "Clustering",

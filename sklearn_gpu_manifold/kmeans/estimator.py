@@ -21,17 +21,14 @@ from .._sklearn import Interval, StrOptions, check_sample_weight
 from ..backend import Array, Device, like, to_host
 from ..base import DeviceEstimator
 from ..inputs import Source
-from ..matrices import MOST_ROWS, DeviceMatrix, check_sparse_structure
+from ..matrices import MOST_ROWS, check_sparse_structure
 from ..mirror import Mirror
 from ..progress import stage
-from .assignment import nearest_centers, nearest_squares
 from .chunked import ChunkedProblem, ChunkedRows, Shelf, Streamed, chunk_bytes_within
-from .distances import all_distances
-from .lloyd import Clustering
-from .measures import inertia
+from .fitted import Fitted
+from .iterations.loop import Clustering
 from .problem import Problem, bytes_for_centers, bytes_for_rows, pose
-from .rows import Centers
-from .samples import make_centers, scaled, unit_rows
+from .scaling import scaled, unit_rows
 
 logger = logging.getLogger(__name__)
 
@@ -170,13 +167,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
     def predict(self, X: ArrayLike) -> NDArray[np.int32]:
         """The nearest centre of each row of `X`, the first of them in a tie."""
         with self._against_centers(X) as (device, source):
-            return source.map(device, partial(self._labels, device), _BYTES_PER_ROW)
+            return source.map(device, self._fitted(device).labels, _BYTES_PER_ROW)
 
     def transform(self, X: ArrayLike) -> NDArray[Any]:
         """The distance from each row of `X` to each centre, of shape (n_samples, n_clusters)."""
         with self._against_centers(X) as (device, source):
             row_bytes = _BYTES_PER_ROW + 2 * self._n_features_out * source.dtype.itemsize
-            return source.map(device, partial(self._distances, device), row_bytes)
+            return source.map(device, self._fitted(device).distances, row_bytes)
 
     def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
         """Minus the inertia of `X` against the fitted centres, so that higher is better."""
@@ -184,9 +181,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
             weights, total = _checked_weights(sample_weight, source.shape[0]), 0.0
             for part, data in source.batches(device, _BYTES_PER_ROW):
                 own = None if weights is None else weights[part]
-                problem, centers = self._with_centers(device, data, own)
-                squared = nearest_squares(problem.samples, centers)
-                total += self._total(problem, inertia(problem.samples, squared))
+                total += self._fitted(device).inertia(data, own)
             return -total
 
     def fit_predict(
@@ -296,9 +291,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
             stage(logger, "Lloyd's iterations")
             run = problem.run(start, int(self.max_iter), tolerance, bool(self.verbose))
             if self.verbose:
-                total = self._total(problem, run.inertia)
+                total = problem.in_user_terms(run.inertia)
                 logger.info("A run ends after %d iterations at inertia %g.", run.n_iter, total)
-            if best is None or _improves(problem.device, run, best):
+            if best is None or _improves(problem, run, best):
                 best = run
         assert best is not None
         self._keep(problem, best)
@@ -316,8 +311,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
 
     def _keep(self, problem: Problem | ChunkedProblem, run: Clustering) -> None:
         self.cluster_centers_ = scaled(problem.device.download(run.centers), 1 / problem.scale)
-        self.labels_ = _host_labels(problem.device, run)
-        self.inertia_ = self._total(problem, run.inertia)
+        self.labels_ = problem.labels(run)
+        self.inertia_ = problem.in_user_terms(run.inertia)
         self.n_iter_ = run.n_iter
         if run.n_used < self.n_clusters:
             warnings.warn(
@@ -327,12 +322,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
                 stacklevel=4,
             )
 
-    def _total(self, problem: Problem | ChunkedProblem, squared: float) -> float:
-        """The inertia in the user's terms. Between unit vectors, 1 - cosine is half the square."""
-        if self._is_spherical:
-            return squared / 2 + problem.zero_weight
-        return squared / problem.scale / problem.scale
-
     def _against_centers(self, X: Any) -> AbstractContextManager[tuple[Device, Source]]:
         """New rows, to be read in the wider of their precision and the centres'."""
         with self._fitted_device() as device:
@@ -340,26 +329,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
             types: list[Any] = [np.float64, np.float32] if is_single else [np.float64]
         return self._applying_source(X, dtype=types if device.has_float64 else [np.float32])
 
-    def _with_centers(
-        self, device: Device, data: DeviceMatrix, weights: Any = None
-    ) -> tuple[Problem, Centers]:
-        fitted = np.asarray(self.cluster_centers_)
-        if fitted.shape[1:] != data.shape[1:] or not fitted.size or not np.isfinite(fitted).all():
-            raise ValueError(f"cluster_centers_ must be finite rows of {data.shape[1]} values.")
-        problem = pose(device, data, weights, self._is_spherical, fitted)
-        values = device.upload(scaled(fitted.astype(data.dtype, copy=False), problem.scale))
-        return problem, make_centers(problem.samples, values)
-
-    def _labels(self, device: Device, data: DeviceMatrix) -> Array:
-        problem, centers = self._with_centers(device, data)
-        return problem.fill_zero_rows(nearest_centers(problem.samples, centers), 0)
-
-    def _distances(self, device: Device, data: DeviceMatrix) -> Array:
-        problem, centers = self._with_centers(device, data)
-        distances = all_distances(problem.samples, centers, not self._is_spherical)
-        if (factor := 0.5 if self._is_spherical else 1 / problem.scale) != 1:
-            distances = scaled(distances, factor)
-        return problem.fill_zero_rows(distances, 1)
+    def _fitted(self, device: Device) -> Fitted:
+        return Fitted(device, np.asarray(self.cluster_centers_), self._is_spherical)
 
 
 def _checked_weights(weights: Any, n_rows: int) -> NDArray[np.float64] | None:
@@ -369,16 +340,11 @@ def _checked_weights(weights: Any, n_rows: int) -> NDArray[np.float64] | None:
     return check_sample_weight(to_host(weights), rows, dtype=np.float64, ensure_non_negative=True)
 
 
-def _host_labels(device: Device, run: Clustering) -> Any:
-    is_on_device = run.labels is not None and not isinstance(run.labels, np.ndarray)
-    return device.download(run.labels) if is_on_device else run.labels
-
-
-def _improves(device: Device, run: Clustering, best: Clustering) -> bool:
-    """Whether a run is better by more than the rounding of the same clusters in another order."""
-    if run.labels is None or not (1 - _TIED_INERTIA) * best.inertia < run.inertia < best.inertia:
+def _improves(problem: Problem | ChunkedProblem, run: Clustering, best: Clustering) -> bool:
+    """Whether a run is better, and has not just found the same clusters in another order."""
+    if not (1 - _TIED_INERTIA) * best.inertia < run.inertia < best.inertia:
         return run.inertia < best.inertia
-    new, old = _host_labels(device, run), _host_labels(device, best)
+    new, old = problem.paired_labels(run, best)
     renamed = np.zeros(run.centers.shape[0], np.int32)
     renamed[new] = old
     return not np.array_equal(renamed[new], old)

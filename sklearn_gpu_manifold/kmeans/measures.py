@@ -7,16 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backend import (
-    Array,
-    Team,
-    advance,
-    as_element,
-    kernel,
-    team_lane,
-    team_share,
-    team_sum,
-)
+from ..backend import Array, Team, advance, as_element, kernel, team_lane, team_share, team_sum
 from .rows import Centers, DenseRows, Rows
 from .samples import Samples, Weights
 

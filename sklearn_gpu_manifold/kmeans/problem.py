@@ -12,11 +12,15 @@ from ..backend.tile import COLUMN_GRANULE
 from ..distance.euclidean import safe_scale
 from ..inputs import Source
 from ..matrices import DeviceMatrix
-from .bounds import MOST_GROUPS
-from .lloyd import Clustering, lloyd
+from .assignment.bounds import MOST_GROUPS
+from .assignment.routes import nearest_centers
+from .centers import copy_rows
+from .iterations.loop import Clustering, lloyd
 from .measures import mean_variance
-from .samples import Samples, Whole, copy_rows, prepare, scaled, unit_rows
-from .seeding import plus_plus_rows, random_rows
+from .rows import Centers
+from .samples import Samples, Whole, prepare, round_up
+from .scaling import scaled, unit_rows
+from .seeding.picks import plus_plus_rows, random_rows
 
 _ROW_BYTES = 48  # a row's weight, label, upper bound, place in the queue and distance
 _CENTER_VALUE_BYTES = 48  # the start, the centre, its packed copy and its sum
@@ -56,6 +60,24 @@ class Problem(NamedTuple):
         run = lloyd(self.samples, start, max_iter, tolerance, **options)
         self.fill_zero_rows(run.labels, 0)
         return run
+
+    def nearest(self, centers: Centers) -> Array:
+        """Each row's label among these centres."""
+        return self.fill_zero_rows(nearest_centers(self.samples, centers), 0)
+
+    def labels(self, run: Clustering) -> Any:
+        """A run's labels, on the host."""
+        return self.device.download(run.labels)
+
+    def paired_labels(self, run: Clustering, other: Clustering) -> tuple[Any, Any]:
+        """Two host vectors that hold each pair of labels that a row has in the two runs."""
+        return self.labels(run), self.labels(other)
+
+    def in_user_terms(self, inertia: float) -> float:
+        """The input's inertia, from that of `samples`."""
+        if self.spherical:  # between unit vectors, 1 - cosine is half the square
+            return inertia / 2 + self.zero_weight
+        return inertia / self.scale / self.scale
 
     def fill_zero_rows(self, by_row: Array, value: int) -> Array:
         """Write the results of the rows that have no direction into `by_row`, and return it."""
@@ -98,7 +120,7 @@ def without_rows(
 def bytes_for_rows(device: Device, source: Source, n_clusters: int, spherical: bool) -> int:
     """About the most memory that a fit takes for these rows, if they are all on the device."""
     n_rows, n_features = source.shape
-    depth = -(-n_features // device.tile.depth_granule) * device.tile.depth_granule
+    depth = round_up(n_features, device.tile.depth_granule)
     packed = 0 if source.is_sparse else depth * device.tile.value_bits // 8
     bounds = 4 * min(-(-n_clusters // COLUMN_GRANULE), MOST_GROUPS)
     values = source.bytes_to_upload(device) + spherical * source.n_bytes

@@ -17,7 +17,6 @@ from ..backend import (
     Scalar,
     Static,
     Team,
-    advance,
     as_element,
     device_function,
     kernel,
@@ -25,11 +24,10 @@ from ..backend import (
     team_share,
     team_sum,
 )
-from ..backend.tile import COLUMN_GRANULE, TILE_COLUMNS, Panel
+from ..backend.tile import Panel
 from ..distance.screen import choose_frame, pack_rows
-from ..distance.transforms import write_unit_vector
 from ..matrices import Csr
-from .rows import Centers, DenseRows, Rows, SparseRows
+from .rows import DenseRows, Rows, SparseRows
 
 _VALUES_PER_THREAD = 2**17  # fewer do not pay for waking a thread
 _TYPICAL_SAMPLE = 31
@@ -82,7 +80,7 @@ class Samples:
 
     def share(self, n_rows: int, most: int) -> int:
         """How many of `n_rows` a work-group should own: a multiple of 32, up to `most`."""
-        return min(_round_up(-(-n_rows // self.n_workers), 32), most)
+        return min(round_up(-(-n_rows // self.n_workers), 32), most)
 
 
 def unit_weights(device: Device, dtype: np.dtype[Any]) -> Weights:
@@ -131,76 +129,20 @@ def prepare(
     return Samples(device, rows, packed, n_rows, n_summed, magnitude, typical, relative, *rest)
 
 
-def make_centers(samples: Samples, values: Array, ranks: Array | None = None) -> Centers:
-    """Centres with these dense `values`, which are not copied. `ranks` defaults to their order."""
-    device, rows, size = samples.device, samples.rows, values.shape[0]
-    n_positions = _round_up(size, COLUMN_GRANULE)
-    if isinstance(rows, SparseRows):
-        panel = _blank_panel(device, n_positions * rows.n_features, n_positions, n_positions)
-        norms = device.empty(size, np.float64 if device.has_float64 else np.float32)
-    else:
-        panel = _dense_panel(device, n_positions + TILE_COLUMNS, rows.panel.depth)
-        norms = panel.bias
-    centers = Centers(values, size, device.arange(size) if ranks is None else ranks, panel, norms)
-    device.for_each_team(_stage_center, size, rows, centers, width=32)
-    return centers
-
-
-def copy_rows(samples: Samples, listed: NDArray[Any]) -> Array:
-    """The listed rows as a dense device matrix."""
-    device, rows = samples.device, samples.rows
-    copies = device.zeros((len(listed), rows.n_features), samples.dtype)
-    on_device = device.upload(listed.astype(np.int32))
-    device.for_each_team(_copy_row, len(listed), rows, on_device, copies, width=32)
-    return copies
-
-
-def scaled(values: Any, factor: float) -> Any:
-    """A host or device matrix times a power of two."""
-    if isinstance(values, Csr):
-        return values._replace(data=scaled(values.data, factor))
-    root = math.sqrt(factor if math.log2(factor) % 2 == 0 else factor / 2)  # each fits the type
-    kind = values.dtype.type
-    return values if factor == 1 else values * kind(root) * kind(factor / root)
-
-
-def unit_rows(device: Device, values: Array | Csr) -> tuple[Array | Csr, NDArray[np.intp]]:
-    """A matrix with each row scaled to length 1, and the all-zero rows, which stay so."""
-    if isinstance(values, Csr):
-        starts, data = values.indptr, values.data
-    else:
-        starts, data = device.arange(values.shape[0] + 1, np.int64) * values.shape[1], values
-    units, is_zero = device.empty(data.shape, data.dtype), device.empty(starts.size - 1, np.uint8)
-    device.for_each_team(_unit_row, is_zero.size, starts, data, units, is_zero)
-    zero_rows = np.flatnonzero(device.download(is_zero))
-    return values._replace(data=units) if isinstance(values, Csr) else units, zero_rows
-
-
 def _team_width(n_terms: int) -> int:
     """Narrow teams keep more rows in flight, and wide ones read a row in fewer steps."""
     return 2 if n_terms <= 16 else 4 if n_terms <= 64 else 8 if n_terms <= 256 else 32
 
 
-def _round_up(value: int, multiple: int) -> int:
+def round_up(value: int, multiple: int) -> int:
+    """The least multiple that is not under `value`."""
     return -(-value // multiple) * multiple
-
-
-def _blank_panel(device: Device, n_words: int, n_positions: int, depth: int) -> Panel:
-    values = device.empty(n_words, np.float32)  # aligned, which `zeros` does not promise
-    values[:] = np.float32(0)
-    bias = device.zeros(n_positions, np.float32)
-    return Panel(values, bias, device.zeros(n_positions, np.float32), depth)
-
-
-def _dense_panel(device: Device, n_positions: int, depth: int) -> Panel:
-    n_words = n_positions * depth * device.tile.value_bits // 32
-    return _blank_panel(device, n_words, n_positions, depth)
 
 
 def _dense_rows(device: Device, values: Array, whole: Whole | None) -> tuple[DenseRows, float]:
     frame = choose_frame(device, device.upload(whole.sample) if whole else values)
     granule, unused = device.tile.depth_granule, device.empty(1, np.float32)
-    panel = Panel(unused, unused, unused, _round_up(values.shape[1], granule))
+    panel = Panel(unused, unused, unused, round_up(values.shape[1], granule))
     as_columns = Static(not device.tile.one_layout)
     rows = DenseRows(values, values.shape[1], panel, frame.unit, frame, as_columns)
     return rows, 2.0**6 / frame.scale
@@ -244,32 +186,3 @@ def _sparse_bias(
     norm = team_sum(team, norm)
     if team_lane(team) == 0:
         bias[row] = np.float32(norm) * half
-
-
-@kernel
-def _stage_center(team: Team, center: int, rows: Rows, centers: Centers) -> None:
-    """A team owns one centre, and writes its part of a blank panel."""
-    values = advance(centers.values, center * rows.n_features)
-    for feature in team_share(team, 0, rows.n_features):
-        if values[feature] != 0:
-            rows.stage_feature(centers, center, feature, values[feature])
-    rows.stage_center(team, centers, center)
-
-
-@kernel
-def _copy_row(team: Team, index: int, rows: Rows, listed: Array, copies: Array) -> None:
-    """A team owns one listed row, and writes its stored entries into a row of zeros."""
-    start, stop = rows.entry_span(listed[index])
-    for entry in team_share(team, start, stop):
-        copies[index * rows.n_features + rows.entry_feature(entry, start)] = rows.values[entry]
-
-
-@kernel
-def _unit_row(
-    team: Team, row: int, starts: Array, values: Array, units: Array, is_zero: Array
-) -> None:
-    """A team owns one row, and writes its unit vector and its flag."""
-    source, unit = advance(values, starts[row]), advance(units, starts[row])
-    has_direction = write_unit_vector(team, source, starts[row + 1] - starts[row], 0, 0, unit)
-    if team_lane(team) == 0:
-        is_zero[row] = not has_direction

@@ -93,28 +93,13 @@ def move_row(
     """Take a row out of one cluster's sums, unless `source` is negative, and add it to another."""
     weight = weights.row_weight(row)
     leaving, joining = _cluster(sums, copy, source), _cluster(sums, copy, target)
-    start, stop = rows.entry_span(row)
+    (start, stop), values, leaves = rows.entry_span(row), rows.values, source >= 0
     for entry in team_share(team, start, stop):
-        value = rows.values[entry] * sums.value_scale * weight
-        _transfer(
-            sums,
-            leaving,
-            joining,
-            source >= 0,
-            rows.entry_feature(entry, start),
-            value,
-            rows.values,
-        )
+        value = values[entry] * sums.value_scale * weight
+        _transfer(sums, leaving, joining, leaves, rows.entry_feature(entry, start), value, values)
     if team_lane(team) == 0:
-        _transfer(
-            sums,
-            leaving,
-            joining,
-            source >= 0,
-            sums.n_features,
-            weight * sums.weight_scale,
-            rows.values,
-        )
+        scaled = weight * sums.weight_scale
+        _transfer(sums, leaving, joining, leaves, sums.n_features, scaled, values)
         for cluster in (source, target):
             if cluster >= 0 and sums.is_changed[cluster] == 0:
                 sums.is_changed[cluster] = 1

@@ -68,6 +68,20 @@ def test_weights_cosine_and_restarts(device_name, blobs, as_given):
     assert model.score(lazy, sample_weight=as_given(weights)) == pytest.approx(-model.inertia_)
 
 
+def test_a_restart_that_finds_the_same_clusters_does_not_rename_them(device_name):
+    """Both runs stop after one update. The second has the better centres, by one row's pull."""
+    X = np.random.default_rng(0).normal(size=(30_000, 1))
+    X[:, 0] += np.repeat([0, 12, 24], 10_000)
+    X[0] = 5.5
+    starts = itertools.cycle([[[-1.5], [12], [24]], [[24], [12], [0]]])
+    options = {"init": lambda *_, **__: next(starts), "n_init": 2, "max_iter": 1}
+    first, second = (local.KMeans(3, init=next(starts), max_iter=1).fit(X) for _ in range(2))
+    assert second.inertia_ < first.inertia_
+    model = KMeans(3, **options, compute_labels=False, device=device_name)
+    for fit in (model.fit(da.from_array(X, 7000)), local.KMeans(3, **options).fit(X)):
+        assert_array_equal(fit.predict(X), first.labels_)
+
+
 def test_a_deep_tree_refills_empty_clusters_under_a_budget(device_name, blobs, monkeypatch):
     monkeypatch.setattr(spread, "_FAN_IN", 2)
     X, start = blobs[0], blobs[0][:12].copy()

@@ -10,8 +10,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_gpu_manifold import KMeans, memory_budget
 from sklearn_gpu_manifold.inputs import Source
-from sklearn_gpu_manifold.kmeans import bounds, greedy
+from sklearn_gpu_manifold.kmeans.assignment import bounds
 from sklearn_gpu_manifold.kmeans.chunked import storage
+from sklearn_gpu_manifold.kmeans.seeding import greedy
 
 FORMS = pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
 

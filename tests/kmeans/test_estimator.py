@@ -97,6 +97,22 @@ def test_new_rows_do_not_depend_on_their_batch(device_name, X, form):
         assert_array_equal(method(form(new)), [method(form(row[None]))[0] for row in new])
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("n_features", "n_clusters"), [(3, 5), (9, 270), (32, 70), (33, 3), (75, 125), (500, 9)]
+)
+def test_new_rows_of_any_length(device_name, dtype, n_features, n_clusters):
+    rng = np.random.default_rng(0)
+    centers, new = (rng.random((size, n_features), dtype) for size in (n_clusters, 1101))
+    model = KMeans(n_clusters, init=centers, device=device_name).fit(centers)
+    expected, distances = cdist(new, model.cluster_centers_), model.transform(new)
+    rounding = 8 * float(np.finfo(dtype).eps)
+    assert_allclose(distances, expected, rtol=rounding)
+    assert_array_equal(model.transform(new[70:73]), distances[70:73])
+    assert_array_equal(model.predict(new), expected.argmin(axis=1))
+    assert -model.score(new) == pytest.approx(np.square(expected.min(axis=1)).sum(), rel=rounding)
+
+
 @pytest.mark.parametrize("fitted", [np.float32, np.float64])
 @pytest.mark.parametrize("given", [np.float32, np.float64])
 def test_precisions_mix(device_name, X, fitted, given):

@@ -12,7 +12,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_gpu_manifold import KMeans
 from sklearn_gpu_manifold.backend import Device
-from sklearn_gpu_manifold.kmeans import assignment, bounds, grouping, sums
+from sklearn_gpu_manifold.kmeans import sums
+from sklearn_gpu_manifold.kmeans.assignment import bounds, grouping, routes
 
 DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
@@ -33,7 +34,7 @@ def take_route(name, monkeypatch):
     def is_direct(samples, n_clusters, once):
         return name == "direct" and not samples.device.is_wide
 
-    monkeypatch.setattr(assignment, "is_direct", is_direct)
+    monkeypatch.setattr(routes, "is_direct", is_direct)
     monkeypatch.setattr(grouping, "is_direct", is_direct)
 
 
@@ -80,6 +81,16 @@ def test_follows_scikit_learn(device_name, form, surveys, n_rows, n_features, n_
     options = {"n_clusters": n_clusters, "init": X[:n_clusters], "max_iter": 25, "tol": 0}
     model = KMeans(**options, device=device_name).fit(form(X))
     assert_same_fit(model, cluster.KMeans(**options).fit(X))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_sparse_centres_lose_features(device_name, metric):
+    X = sparse.csr_array(sparse.random(400, 777, 0.01, random_state=0))
+    start = np.random.default_rng(0).random((21, 777)) / 100
+    options = {"n_clusters": 21, "init": start, "metric": metric, "device": device_name}
+    model = KMeans(**options).fit(X)
+    assert (model.cluster_centers_ == 0).mean() > 0.5
+    assert_same_fit(model, KMeans(**options).fit(X.toarray()))
 
 
 @pytest.mark.parametrize("tol", [1e-1, 1e-2, 1e-3])
@@ -213,7 +224,7 @@ def test_threads_shared_sums_and_a_gpus_layout_change_no_bit(form, n_clusters, m
         assert fit.inertia_ == other.inertia_
 
 
-@pytest.mark.parametrize("n_features", [3, 20, 64, 70])
+@pytest.mark.parametrize("n_features", [3, 20, 64, 70, 130])
 def test_the_routes_agree_where_rounding_decides(device_name, n_features, monkeypatch):
     rng = np.random.default_rng(0)
     centers = rng.normal(size=(12, n_features)).astype(np.float32)

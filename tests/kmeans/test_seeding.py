@@ -11,9 +11,10 @@ from sklearn.datasets import load_digits, make_blobs
 from sklearn.metrics import pairwise_distances_argmin_min
 
 from sklearn_gpu_manifold import KMeans
-from sklearn_gpu_manifold.kmeans import greedy, prepare, rounds
-from sklearn_gpu_manifold.kmeans.potentials import draw, measure_potentials
-from sklearn_gpu_manifold.kmeans.seeding import plus_plus_rows, random_rows
+from sklearn_gpu_manifold.kmeans import prepare
+from sklearn_gpu_manifold.kmeans.seeding import greedy, rounds
+from sklearn_gpu_manifold.kmeans.seeding.picks import plus_plus_rows, random_rows
+from sklearn_gpu_manifold.kmeans.seeding.potentials import draw, measure_potentials
 from sklearn_gpu_manifold.matrices import upload_matrix
 
 

@@ -9,23 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...backend import Array
-from ..assignment import assign_rows, nearest_centers
-from ..bounds import HAS_MOVED, Bounds, Drift, make_bounds, make_queue, no_drift
-from ..grouping import group_size
-from ..lloyd import (
-    Clustering,
-    State,
-    furthest_rows,
-    judge_and_update,
-    labelled_centers,
-    name_labels,
-    repeat_until_finished,
-    start_state,
-    update_with_refill,
-)
+from ..assignment.bounds import HAS_MOVED, Bounds, Drift, make_bounds, make_queue, no_drift
+from ..assignment.grouping import group_size
+from ..assignment.routes import assign_rows, nearest_centers
+from ..centers import make_centers
+from ..iterations.loop import Clustering, repeat_until_finished
+from ..iterations.refill import furthest_rows, update_with_refill
+from ..iterations.state import State, labelled_centers, name_labels, start_state
+from ..iterations.update import judge_and_update
 from ..measures import inertia, squared_distances
 from ..rows import Centers
-from ..samples import Samples, make_centers
+from ..samples import Samples
 from ..sums import Sums, make_sums
 from .rows import ChunkedRows, Outline
 from .storage import Chunk, collect

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...backend import Array
-from ..lloyd import Clustering
+from ..centers import make_centers
+from ..iterations.loop import Clustering
 from ..measures import feature_moments
 from .lloyd import chunked_lloyd
 from .rows import ChunkedRows, Outline
@@ -38,6 +39,33 @@ class ChunkedProblem:
     def run(self, start: Array, max_iter: int, tolerance: float, verbose: bool) -> Clustering:
         """Lloyd's iterations from `start`."""
         return chunked_lloyd(self._rows, start, max_iter, tolerance, verbose, self._with_labels)
+
+    def labels(self, run: Clustering) -> Any:
+        """A run's labels, which are on the host already, or None."""
+        return run.labels
+
+    def paired_labels(self, run: Clustering, other: Clustering) -> tuple[Any, Any]:
+        """Two host vectors that hold each pair of labels that a row has in the two runs."""
+        if self._with_labels:
+            return run.labels, other.labels
+        both = [self.device.download(one.centers) for one in (run, other)]
+        found = collect(self._rows.chunks, _label_pairs, self._rows.outline, both)
+        return np.divmod(np.concatenate(list(found.values())), len(both[0]))
+
+    def in_user_terms(self, inertia: float) -> float:
+        """The input's inertia, from that of the chunks' samples."""
+        return self._rows.stand_in._replace(zero_weight=self.zero_weight).in_user_terms(inertia)
+
+
+def _label_pairs(chunk: Chunk, outline: Outline, both: list[NDArray[Any]]) -> NDArray[np.int64]:
+    """The pairs of labels that the chunk's rows have among two sets of centres, a number each."""
+    problem, device = outline.load(chunk), chunk.device
+
+    def labels(values: NDArray[Any]) -> NDArray[np.int64]:
+        nearest = problem.nearest(make_centers(problem.samples, device.upload(values)))
+        return device.download(nearest).astype(np.int64)
+
+    return np.unique(labels(both[0]) * len(both[0]) + labels(both[1]))
 
 
 def _moments(chunk: Chunk, outline: Outline) -> tuple[int, NDArray[Any], float]:

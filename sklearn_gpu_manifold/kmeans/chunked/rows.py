@@ -14,7 +14,8 @@ from ...distance.euclidean import SAMPLED_ROWS
 from ...inputs import Source, checked_source
 from ...matrices import DeviceMatrix, HostMatrix
 from ..problem import Problem, pose, without_rows
-from ..samples import Whole, unit_rows
+from ..samples import Whole
+from ..scaling import unit_rows
 from .storage import Chunk, Chunks, collect
 
 

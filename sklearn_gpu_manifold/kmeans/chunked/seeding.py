@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...backend import Array, select_device
-from ..potentials import Potentials, find_targets
+from ..centers import copy_rows
 from ..problem import bytes_for_rows
-from ..rounds import Pool, bring_nearer, pool_potentials, whole_pool
-from ..samples import Samples, Weights, copy_rows
-from ..seeding import draw_different, plus_plus_rows, pooled_rows, uses_pools
+from ..samples import Samples, Weights
+from ..seeding.picks import draw_different, plus_plus_rows, pooled_rows, uses_pools
+from ..seeding.potentials import Potentials, find_targets
+from ..seeding.rounds import Pool, bring_nearer, pool_potentials, whole_pool
 from .rows import ChunkedRows, Outline
 from .storage import Chunk, collect
 

@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from ..backend import (
+from ...backend import (
     Array,
     Scalar,
     Team,
@@ -23,10 +23,10 @@ from ..backend import (
     team_min,
     team_share,
 )
-from ..distance.euclidean import squared_distance
+from ...distance.euclidean import squared_distance
+from ..rows import Centers
+from ..samples import Samples
 from .bounds import IS_HALTED, Bounds, Drift, Queue
-from .rows import Centers
-from .samples import Samples
 
 # A vicinity's radius, in distances to the nearest other centre. A wider one counts more moves, and
 # a narrower one leaves the far centres too near to help.

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backend import Array
-from ..backend.tile import COLUMN_GRANULE, TILE_COLUMNS
+from ...backend import Array
+from ...backend.tile import COLUMN_GRANULE, TILE_COLUMNS
+from ..rows import DenseRows, SparseRows
+from ..samples import Samples, round_up
 from .bounds import MOST_GROUPS
 from .direct import is_direct
-from .rows import DenseRows, SparseRows
-from .samples import Samples
 
 # Small groups give tight bounds. But a row's bounds should take less memory and time than the row.
 _FEWEST_GROUPS = 8
@@ -26,7 +26,7 @@ _SAMPLED_CENTERS = 512  # enough to find a line along which the centres spread
 def group_size(samples: Samples, n_clusters: int, once: bool = False) -> int:
     """How many centres share a lower bound. With `once`, no later iteration will use it."""
     if not once and is_direct(samples, n_clusters, once):
-        return -(-n_clusters // COLUMN_GRANULE) * COLUMN_GRANULE
+        return round_up(n_clusters, COLUMN_GRANULE)
     rows = samples.rows
     depth = rows.values.size // samples.n_rows
     n_groups = min(max(depth // _FEATURES_PER_GROUP, _FEWEST_GROUPS), MOST_GROUPS)

@@ -1,17 +1,17 @@
-"""Gives rows their nearest centre. Bounds only rule centres out: exact distances decide."""
+"""The kinds of assignment, each by the route that suits the device and the sizes."""
 
 from __future__ import annotations
 
-from ..backend import Array
+from ...backend import Array
+from ..measures import squared_distances
+from ..rows import Centers
+from ..samples import Samples
+from ..sums import Sums, no_sums
 from .bounds import NO_CENTER, Bounds, Drift, Queue, make_bounds, make_queue, no_drift, queue_rows
 from .challenges import challenge_rows
 from .direct import assign_directly, is_direct, label_directly
 from .grouping import group_size
-from .measures import squared_distances
-from .rows import Centers
-from .samples import Samples
 from .settling import settle_rows
-from .sums import Sums, no_sums
 from .vicinities import survey_vicinities
 
 

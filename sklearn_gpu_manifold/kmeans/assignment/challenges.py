@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backend import (
+from ...backend import (
     Array,
     Item,
     Local,
@@ -27,9 +27,12 @@ from ..backend import (
     resident_lanes,
     trailing_zeros,
 )
-from ..backend.ranking import Ranking
-from ..backend.tile import TILE_COLUMNS, TileMemory
-from ..distance.screen import tile_memory
+from ...backend.ranking import Ranking
+from ...backend.tile import TILE_COLUMNS, TileMemory
+from ...distance.screen import tile_memory
+from ..lists import end_list, list_if, start_list
+from ..rows import Centers, Rows
+from ..samples import Samples
 from .bounds import (
     IS_HALTED,
     N_QUEUED,
@@ -39,9 +42,6 @@ from .bounds import (
     lower_index,
     make_challenge,
 )
-from .lists import end_list, list_if, start_list
-from .rows import Centers, Rows
-from .samples import Samples
 
 _MOST_CHUNK_ROWS = 1024  # more fill the tiles better, but take local memory
 _CHUNK_ROWS_PER_GROUP = 64  # a row needs one or two groups, so this many fill a tile or two

@@ -13,14 +13,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backend import Array
-from .assignment import assign_once
-from .bounds import Bounds, make_bounds
+from ...backend import Array
+from ..assignment.bounds import Bounds, make_bounds
+from ..assignment.grouping import group_size
+from ..assignment.routes import assign_once
+from ..centers import copy_rows, make_centers
+from ..samples import Samples, Weights, unit_weights
 from .greedy import greedy_picks, suits_host
-from .grouping import group_size
 from .potentials import Potentials, draw, measure_potentials
 from .ratings import Judges, Regions, gains, shares_left
-from .samples import Samples, Weights, copy_rows, make_centers, unit_weights
 
 # More of either cost time in proportion, and bring the ratings closer to those from all rows.
 _JUDGES_PER_CENTER, _FEWEST_JUDGES = 32, 2**11

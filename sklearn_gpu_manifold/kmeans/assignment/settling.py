@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from ..backend import (
+from ...backend import (
     Array,
     Item,
     Local,
@@ -24,6 +24,10 @@ from ..backend import (
     team_lane,
     trailing_zeros,
 )
+from ..lists import end_list, group_teams, list_if, start_list
+from ..rows import Centers, Rows, nearer_center
+from ..samples import Samples, Weights
+from ..sums import Sums, move_row
 from .bounds import (
     HAS_MOVED,
     IS_HALTED,
@@ -37,10 +41,6 @@ from .bounds import (
     upper_bound,
 )
 from .challenges import CACHED_VALUES
-from .lists import end_list, group_teams, list_if, start_list
-from .rows import Centers, Rows, nearer_center
-from .samples import Samples, Weights
-from .sums import Sums, move_row
 
 _MOST_BLOCK_ROWS = 2048
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backend import (
+from ...backend import (
     Array,
     Item,
     Scalar,
@@ -18,7 +18,7 @@ from ..backend import (
     kernel,
     select_device,
 )
-from .batches import Batch, make_batch, measure_columns
+from ..batches import Batch, make_batch, measure_columns
 
 # Up to this much work for a centre, and in all, a round's launches take longer.
 _WORK_PER_CENTER, _WORK = 2**19, 2**27

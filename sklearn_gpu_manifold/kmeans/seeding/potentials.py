@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backend import Array, Device, Scalar, as_element, device_function, kernel
-from .measures import BLOCK_ROWS, block_sums
-from .samples import Samples, Weights, unit_weights
+from ...backend import Array, Device, Scalar, as_element, device_function, kernel
+from ..measures import BLOCK_ROWS, block_sums
+from ..samples import Samples, Weights, unit_weights
 
 _RUN = 32  # a draw passes over this many rows at once, by their sum
 

@@ -13,18 +13,18 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from ..centers import copy_rows
+from ..samples import Samples, Weights
 from .greedy import greedy_picks, suits_host, trial_count
 from .potentials import draw_targets, find_targets
 from .rounds import Pool, add_centers, bring_nearer, pool_potentials, whole_pool
-from .samples import Samples, Weights, copy_rows
 
 # A larger pool costs time in proportion, and brings the seeds closer to those from all rows.
 _POOL_ROWS_PER_CLUSTER, _FEWEST_POOL_CLUSTERS = 64, 256
 # A pool is drawn anew at this share of its potential, or once the centres have grown so many times.
 _POOL_LIFE, _POOL_GROWTH = 0.25, 8
-_FEW_ROWS = (
-    2**17
-)  # up to this many, a pass over the rows is cheap enough to draw as scikit-learn does
+# Up to this many, a pass over the rows is cheap enough to draw as scikit-learn does.
+_FEW_ROWS = 2**17
 
 
 class Population(Protocol):

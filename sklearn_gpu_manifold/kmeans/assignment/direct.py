@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backend import (
+from ...backend import (
     ALONE,
     Array,
     Item,
@@ -26,12 +26,12 @@ from ..backend import (
     group_share,
     kernel,
 )
-from .batches import BATCH_LANES, Batch, list_run, make_batch, measure_listed
+from ..batches import BATCH_LANES, Batch, list_run, make_batch, measure_listed
+from ..lists import end_list, list_if, start_list
+from ..rows import Centers, DenseRows, nearer_center
+from ..samples import Samples, Weights
+from ..sums import Sums, move_row
 from .bounds import HAS_MOVED, IS_HALTED, TINY, Bounds, Drift, Queue, loosen_single, upper_bound
-from .lists import end_list, list_if, start_list
-from .rows import Centers, DenseRows, nearer_center
-from .samples import Samples, Weights
-from .sums import Sums, move_row
 
 _BLOCK_ROWS = 1024  # with a batch, their list fits the 32 KiB of local memory that OpenCL promises
 _LABELLED_ROWS = 2**15

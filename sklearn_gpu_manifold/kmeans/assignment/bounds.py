@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backend import (
+from ...backend import (
     ALONE,
     Array,
     Item,
@@ -34,9 +34,9 @@ from ..backend import (
     team_share,
     team_sum,
 )
-from .lists import end_list, group_teams, list_if, start_list
-from .rows import Centers, Rows
-from .samples import Samples
+from ..lists import end_list, group_teams, list_if, start_list
+from ..rows import Centers, Rows
+from ..samples import Samples
 
 MOST_GROUPS = 32
 """The groups that a row needs are the bits of one integer."""
@@ -169,10 +169,8 @@ def needed_groups(team: Team, bounds: Bounds, row: Scalar, upper: Scalar) -> Sca
 @device_function
 def make_challenge(least: Scalar, second: Scalar, center: Scalar) -> Scalar:
     """Pack two squared bounds, rounded down, and a centre. Challenges order as `least` does."""
-    bounds = (float_bits(least) >> _DROPPED_BITS << _BOUND_BITS) | float_bits(
-        second
-    ) >> _DROPPED_BITS
-    return bounds << _CENTER_BITS | center
+    high, low = float_bits(least) >> _DROPPED_BITS, float_bits(second) >> _DROPPED_BITS
+    return (high << _BOUND_BITS | low) << _CENTER_BITS | center
 
 
 @device_function

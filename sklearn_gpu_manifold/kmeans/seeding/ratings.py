@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backend import (
+from ...backend import (
     ALONE,
     Array,
     Item,
@@ -25,10 +25,10 @@ from ..backend import (
     kernel,
     team_lane,
 )
-from ..backend.tile import COLUMN_GRANULE, SCORE_STRIDE, TILE_COLUMNS, TileMemory
-from ..distance.screen import tile_memory
-from .rows import Centers, DenseRows, Rows
-from .samples import Samples, Weights
+from ...backend.tile import COLUMN_GRANULE, SCORE_STRIDE, TILE_COLUMNS, TileMemory
+from ...distance.screen import tile_memory
+from ..rows import Centers, DenseRows, Rows
+from ..samples import Samples, Weights
 
 _GAIN_UNITS = 2.0**50  # fixed point, in which the whole potential is this many units
 # Exact distances take over where the tile's error may be this share of a judge's squared distance.

@@ -1,0 +1,64 @@
+"""Makes `Centers` for given samples, and copies rows out to serve as centres."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..backend import Array, Device, Team, advance, kernel, team_share
+from ..backend.tile import COLUMN_GRANULE, TILE_COLUMNS, Panel
+from .rows import Centers, Rows, SparseRows
+from .samples import Samples, round_up
+
+
+def make_centers(samples: Samples, values: Array, ranks: Array | None = None) -> Centers:
+    """Centres with these dense `values`, which are not copied. `ranks` defaults to their order."""
+    device, rows, size = samples.device, samples.rows, values.shape[0]
+    n_positions = round_up(size, COLUMN_GRANULE)
+    if isinstance(rows, SparseRows):
+        panel = _blank_panel(device, n_positions * rows.n_features, n_positions, n_positions)
+        norms = device.empty(size, np.float64 if device.has_float64 else np.float32)
+    else:
+        n_positions += TILE_COLUMNS
+        n_words = n_positions * rows.panel.depth * device.tile.value_bits // 32
+        panel = _blank_panel(device, n_words, n_positions, rows.panel.depth)
+        norms = panel.bias
+    centers = Centers(values, size, device.arange(size) if ranks is None else ranks, panel, norms)
+    device.for_each_team(_stage_center, size, rows, centers, width=32)
+    return centers
+
+
+def copy_rows(samples: Samples, listed: NDArray[Any]) -> Array:
+    """The listed rows as a dense device matrix."""
+    device, rows = samples.device, samples.rows
+    copies = device.zeros((len(listed), rows.n_features), samples.dtype)
+    on_device = device.upload(listed.astype(np.int32))
+    device.for_each_team(_copy_row, len(listed), rows, on_device, copies, width=32)
+    return copies
+
+
+def _blank_panel(device: Device, n_words: int, n_positions: int, depth: int) -> Panel:
+    values = device.empty(n_words, np.float32)  # aligned, which `zeros` does not promise
+    values[:] = np.float32(0)
+    bias = device.zeros(n_positions, np.float32)
+    return Panel(values, bias, device.zeros(n_positions, np.float32), depth)
+
+
+@kernel
+def _stage_center(team: Team, center: int, rows: Rows, centers: Centers) -> None:
+    """A team owns one centre, and writes its part of a blank panel."""
+    values = advance(centers.values, center * rows.n_features)
+    for feature in team_share(team, 0, rows.n_features):
+        if values[feature] != 0:
+            rows.stage_feature(centers, center, feature, values[feature])
+    rows.stage_center(team, centers, center)
+
+
+@kernel
+def _copy_row(team: Team, index: int, rows: Rows, listed: Array, copies: Array) -> None:
+    """A team owns one listed row, and writes its stored entries into a row of zeros."""
+    start, stop = rows.entry_span(listed[index])
+    for entry in team_share(team, start, stop):
+        copies[index * rows.n_features + rows.entry_feature(entry, start)] = rows.values[entry]

@@ -1,0 +1,99 @@
+"""Lloyd's iterations. The device decides when they end, so the host need not wait for each."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ...backend import Array, Device
+from ...progress import count_steps
+from ..assignment.bounds import IS_HALTED, N_ITER
+from ..assignment.routes import assign_rows
+from ..measures import inertia, squared_distances
+from ..rows import Centers
+from ..samples import Samples
+from .refill import update_with_refill
+from .state import State, labelled_centers, name_labels, start_state
+from .update import FINISHED, NEEDS_REFILL, RUNNING, judge_and_update
+
+logger = logging.getLogger(__name__)
+
+# Iterations between two looks from the host, where a look costs more than a halted iteration.
+_QUEUED_ITERATIONS = 8
+
+
+class Clustering(NamedTuple):
+    """The result of one run. The arrays are on the device."""
+
+    centers: Array
+    labels: Array  # int32: each row's nearest centre, the first of them in a tie
+    inertia: float
+    n_iter: int
+    n_used: int  # the centres that are nearest to some row
+
+
+def lloyd(
+    samples: Samples,
+    start: Array,
+    max_iter: int,
+    tolerance: float = 0.0,
+    *,
+    spherical: bool = False,
+    verbose: bool = False,
+) -> Clustering:
+    """Iterate from the centres `start`, a dense device matrix that is left as it is.
+
+    It stops when no label changes, or the centres' squared moves add up to `tolerance` or less.
+    With `spherical`, each new centre is scaled to length 1.
+    """
+    centers, labels, n_iter = _iterate(samples, start, max_iter, tolerance, spherical, verbose)
+    total = inertia(samples, squared_distances(samples, centers, labels))
+    n_used = int(name_labels(samples, centers, labels).sum())
+    return Clustering(labelled_centers(samples, centers), labels, total, n_iter, n_used)
+
+
+def _iterate(
+    samples: Samples, start: Array, max_iter: int, tolerance: float, spherical: bool, verbose: bool
+) -> tuple[Centers, Array, int]:
+    """The final centres, each row's position among them, and the number of iterations."""
+    device, state = samples.device, start_state(samples, start, max_iter)
+
+    def launches(recorder: Device) -> None:
+        recording = dataclasses.replace(samples, device=recorder)
+        assign_rows(recording, state.centers, state.bounds, state.drift, state.queue, state.sums)
+        judge_and_update(recording, state, tolerance, spherical)
+
+    step = device.record_launches(launches)
+
+    def steps() -> None:
+        for _ in range(_QUEUED_ITERATIONS if device.is_wide and not verbose else 1):
+            step()
+
+    refill = functools.partial(update_with_refill, samples, state, spherical)
+    n_iter = repeat_until_finished(device, state, steps, refill, max_iter, verbose)
+    return state.centers, state.bounds.nearest, n_iter
+
+
+def repeat_until_finished(
+    device: Device,
+    state: State,
+    step: Callable[[], None],
+    refill: Callable[[], None],
+    max_iter: int,
+    verbose: bool,
+) -> int:
+    """Call `step`, and `refill` when the judge asks for it. Return the number of iterations."""
+    status = RUNNING
+    while status != FINISHED:
+        if status == NEEDS_REFILL:
+            refill()
+        step()
+        counters = device.download(state.queue.counters)
+        status, n_iter = int(counters[IS_HALTED]), int(counters[N_ITER])
+        count_steps(n_iter, max_iter)
+        if verbose and status != FINISHED:
+            logger.info("Iteration %d is done.", n_iter)
+    return n_iter

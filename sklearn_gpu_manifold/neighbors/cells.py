@@ -37,7 +37,6 @@ from ..distance.screen import (
 from ..distance.space import Space
 from ..matrices import DeviceMatrix
 from . import partition
-from .direct import DirectIndex
 from .heap import Heaps, Neighbors, sorted_neighbors
 from .index import Index, Settled
 from .shortlist import empty_shortlists, reopen_unsure, settle
@@ -126,10 +125,6 @@ class CellIndex(Index[CellQueries]):
         if shortlists.k < self.order.size:
             self.scan(heaps, reopen_unsure(self.device, shortlists, heaps, k), queries)
         return sorted_neighbors(self.device, heaps, k)
-
-    def unscreened(self) -> DirectIndex:
-        """The same rows in an index for a consumer that needs the distances of many pairs."""
-        return DirectIndex(self._space, self.fitted.rows.rows.values)
 
     def shortlist(self, queries: CellQueries, k: int, reach: float = 1.0) -> tuple[Heaps, Visits]:
         """Each query's least lower bounds. Short of the full reach, also the cells it visited."""

@@ -11,13 +11,14 @@ from ._sklearn import Interval, validate_params
 from .backend import to_host
 from .base import DeviceEstimator
 from .embedding.trustworthiness import trust_of_rows
-from .hdbscan.precomputed import symmetric_distances
+from .hdbscan.symmetry import symmetric_distances
 from .hdbscan.validity import validity
-from .inputs import checked_source
+from .inputs import check_finite, checked_source
 from .neighbors import METRIC_CONSTRAINT, NeighborSearch
 
 __all__ = ["dbcv", "trustworthiness"]
 
+_EFFORT = 20  # see Source.choose_device
 _COUNT = Interval(Integral, 1, None, closed="left")
 _SHARED_CONSTRAINTS = {
     "metric": METRIC_CONSTRAINT,
@@ -83,15 +84,14 @@ def trustworthiness(
         raise ValueError(
             f"n_neighbors ({n_neighbors}) should be less than n_samples / 2 ({n_rows / 2})."
         )
-    chosen = source.choose_device(device, n_jobs)
+    chosen = source.choose_device(device, n_jobs, _EFFORT)
     if not chosen.has_float64:
         places = places._replace(dtype=np.dtype(np.float32))
     with chosen.activate():
         data = source.upload(chosen)
         search = NeighborSearch(chosen, data, metric, metric_params)
         embedded = places._replace(must_be_finite=False).upload(chosen)
-        if not np.isfinite(embedded.magnitude):
-            raise ValueError("Input X_embedded contains NaN or infinity.")
+        check_finite(embedded, None, "X_embedded")
         found = NeighborSearch(chosen, embedded).of_fitted(int(n_neighbors) + 1)
         neighbors = chosen.download(found.indices)[:, 1:]
         index = None if metric == "precomputed" else search.index
@@ -169,7 +169,7 @@ def dbcv(
         raise ValueError("dbcv needs every distance, so precomputed ones cannot be sparse.")
     if is_precomputed and d is None and not mst_raw_dist:
         raise ValueError("With metric='precomputed', give d, the dimension of the data.")
-    chosen = source.choose_device(device, n_jobs)
+    chosen = source.choose_device(device, n_jobs, _EFFORT)
     with chosen.activate():
         data = source.upload(chosen)
         data = symmetric_distances(chosen, data) if is_precomputed else data

@@ -28,9 +28,8 @@ from ..backend import (
     float_bits,
     kernel,
 )
-from ..graph import from_neighbors
 from ..matrices import Csr, DeviceMatrix
-from ..neighbors import Index, Neighbors
+from ..neighbors import Index
 from ..neighbors.pairwise import PairwiseIndex
 from .forest import (
     IDLE_COMPONENT,
@@ -43,20 +42,7 @@ from .forest import (
     sorted_edges,
 )
 from .linkage import SpanningTree
-
-# Longer lists than the core distance needs spare scans, and cost a dearer first search.
-_SHORTEST_LIST = 8
-# Past this many neighbours in all, rows search in batches and keep only the start of their lists.
-# Smaller batches would leave a GPU idle.
-_MOST_LISTED, _CUT_LIST = 2**25, 32
-_UNREAD, _EXHAUSTED = -2, -1
-
-
-class _Lists(NamedTuple):
-    """The edges that are known without a scan."""
-
-    edges: Csr
-    best: Array  # for each row, the place in its list of its cheapest edge out of its component
+from .lists import Lists, neighbor_lists, unread_lists
 
 
 class _Search(NamedTuple):
@@ -93,50 +79,17 @@ class _Search(NamedTuple):
                 lower(self.ceilings, forest.components[column], float_bits(weight) + 1)
 
 
-def _cuts_lists(n_rows: int, n_features: int, min_samples: int) -> bool:
-    """Whether whole lists would be large, and larger than the rows themselves."""
-    return min_samples > max(_CUT_LIST, n_features) and n_rows * min_samples > _MOST_LISTED
-
-
-def held_neighbors(n_rows: int, n_features: int, min_samples: int) -> int:
-    """The most neighbours that a fit holds at once, for each row."""
-    if _cuts_lists(n_rows, n_features, min_samples):
-        return _CUT_LIST + _MOST_LISTED // n_rows
-    return min_samples
-
-
-def neighbor_lists(
-    index: Index[Any], data: DeviceMatrix, min_samples: int
-) -> tuple[Neighbors, Array]:
-    """The nearest positions of each position, for the first rounds, and its core distance."""
-    device, n_rows = index.device, data.shape[0]
-    if not _cuts_lists(*data.shape, min_samples):
-        found = index.nearest(min(max(min_samples, _SHORTEST_LIST), n_rows))
-        return found, found.distances[:, min_samples - 1].copy()
-    shape = n_rows, _CUT_LIST
-    lists = Neighbors(device.empty(shape, np.int32), device.empty(shape, index.dtype))
-    cores, rows = device.empty(n_rows, index.dtype), device.download(index.order)
-    step = max(_MOST_LISTED // min_samples, 1)
-    for start in range(0, n_rows, step):
-        queries = index.place(data.take(device, rows[start : start + step]))
-        found, positions = index.nearest(min_samples, queries), queries.order + np.int32(start)
-        lists.indices[positions] = found.indices[:, :_CUT_LIST]
-        lists.distances[positions] = found.distances[:, :_CUT_LIST]
-        cores[positions] = found.distances[:, -1]
-        del found  # or two batches would be held at once
-    return lists, cores
-
-
 def tree_of_index(
-    index: Index[Any], neighbors: Neighbors, cores: Array, alpha: float
+    index: Index[Any], data: DeviceMatrix, min_samples: int, alpha: float
 ) -> SpanningTree:
     """The tree over all pairs of rows, at `max(distance / alpha, either core distance)`."""
     device = index.device
+    lists, cores, reaches = neighbor_lists(index, data, min_samples, alpha)
+    forest = single_rows(device, floors=reaches)
+    _grow(device, forest, lists, cores if alpha == 1 else _stretched(index, cores, alpha), index)
+    del lists  # or they would be held beside the sorted edges
     core_distances = device.empty(cores.size, cores.dtype)
     core_distances[index.order] = index.to_distances(cores)
-    forest = single_rows(device, floors=neighbors.distances[:, -1].copy())
-    lists = from_neighbors(device, *neighbors)
-    _grow(device, forest, lists, cores if alpha == 1 else _stretched(index, cores, alpha), index)
     sources, targets, reduced = sorted_edges(device, forest, index.order)
     tree = _on_host(device, sources, targets, index.to_distances(reduced), core_distances)
     if alpha == 1:
@@ -159,7 +112,7 @@ def _stretched(index: Index[Any], cores: Array, alpha: float) -> Array:
 def tree_of_graph(device: Device, graph: Csr, cores: Array) -> SpanningTree:
     """The tree over the entries of a symmetric graph, at `max(entry, either core distance)`."""
     forest = single_rows(device, floors=cores.copy())
-    _grow(device, forest, graph, cores, index=None)
+    _grow(device, forest, unread_lists(device, graph), cores, index=None)
     return _on_host(device, *sorted_edges(device, forest, device.arange(cores.size)), cores)
 
 
@@ -190,11 +143,10 @@ def _on_host(device: Device, *arrays: Array) -> SpanningTree:
 
 
 def _grow(
-    device: Device, forest: Forest, edges: Csr, cores: Array, index: Index[Any] | None
+    device: Device, forest: Forest, lists: Lists, cores: Array, index: Index[Any] | None
 ) -> None:
     """Run rounds until one component is left, or no finite edge joins two."""
     n_rows = cores.size
-    lists = _Lists(edges, device.full(n_rows, _UNREAD, np.int32))
     asks, changes = device.empty(n_rows, np.uint8), device.empty(n_rows, np.uint8)
     repeatable, ceilings = _is_repeatable(index), device.empty(n_rows, forest.cheapest.dtype)
 
@@ -207,49 +159,29 @@ def _grow(
     while True:
         ceilings[:] = forest.cheapest  # which is infinite for every component between rounds
         read_lists()
-        if index is not None:
-            askers = device.flatnonzero(asks)
-            if askers.size:
-                runs = device.offsets(changes)
-                index.scan(_Search(forest, cores, ceilings, runs, repeatable), askers)
+        if index is not None and (askers := device.flatnonzero(asks)).size:
+            runs = device.offsets(changes)
+            index.scan(_Search(forest, cores, ceilings, runs, repeatable), askers)
+            del runs, askers  # or two rounds' would be held at once
         if not merge():
             return
 
 
-@device_function
-def _best_listed(forest: Forest, edges: Csr, cores: Array, row: int) -> int:
-    """The place in the row's list of its first cheapest edge out of its component."""
-    start, component, core = edges.indptr[row], forest.components[row], cores[row]
-    best, least = _EXHAUSTED, as_element(cores, np.float32(np.inf))
-    for entry in range(start, edges.indptr[row + 1]):
-        column = edges.indices[entry]
-        if forest.components[column] != component:
-            weight = max(edges.data[entry], cores[column])
-            if weight < least:
-                best, least = entry - start, weight
-                if weight <= core:
-                    break
-    return best
-
-
 @kernel
 def _read_list(
-    row: int, forest: Forest, lists: _Lists, cores: Array, repeatable: bool, ceilings: Array
+    row: int, forest: Forest, lists: Lists, cores: Array, repeatable: bool, ceilings: Array
 ) -> None:
     """An item writes its row's best listed edge, and lowers its component's ceiling to it.
 
     The largest component is named idle: the others' edges reach it, so it need not search.
     """
-    components, edges = forest.components, lists.edges
-    component, start, best = components[row], edges.indptr[row], lists.best[row]
+    components, component = forest.components, forest.components[row]
     if repeatable and components[forest.partners[row]] != component:  # last round's still leads out
         lower(ceilings, component, float_bits(forest.weights[row]) + 1)
-    if best == _UNREAD or (best >= 0 and components[edges.indices[start + best]] == component):
-        lists.best[row] = best = _best_listed(forest, edges, cores, row)
-    if best >= 0:
-        column = edges.indices[start + best]
-        weight = abs(max(edges.data[start + best], max(cores[row], cores[column])))  # not -0.0
-        forest.weights[row], forest.partners[row] = weight, column
+    entry = lists.cheapest_entry(row, components, cores)
+    if entry >= 0:
+        weight = lists.listed_weight(row, entry, cores)
+        forest.weights[row], forest.partners[row] = weight, lists.edges.indices[entry]
         lower(ceilings, component, float_bits(weight))
     else:
         forest.weights[row], forest.partners[row] = np.float32(np.inf), row

@@ -62,10 +62,8 @@ def medoid_rows(
     labels = labels[order]
     members, clustered = upload_members(device, labels)
     dtype = np.float64 if device.has_float64 else np.float32
-    weights, sums = (
-        device.upload(probabilities[order].astype(dtype)),
-        device.zeros(len(order), dtype),
-    )
+    weights = device.upload(probabilities[order].astype(dtype))
+    sums = device.zeros(len(order), dtype)
     index.scan(_DistanceSums(members, weights, index.conversion, sums), clustered)
     ranked = np.lexsort((order, device.download(sums), labels))
     return order[ranked[np.searchsorted(labels[ranked], np.arange(n_labels))]]

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from ..backend import Array, Device, kernel
 from ..graph.components import find_root
 from .dendrogram import NO_EDGE, Dendrogram
-from .linkage import SpanningTree, one_core, run_on_host
+from .host import one_core, run_on_host
+from .linkage import SpanningTree
 
 
 class Hierarchy(NamedTuple):

@@ -16,7 +16,8 @@ import numpy as np
 from ..backend import Array, Device, Scalar, atomic_add, device_function, kernel, prefetch
 from ..graph.components import find_root
 from .forest import lower
-from .linkage import SpanningTree, run_on_host
+from .host import run_on_host
+from .linkage import SpanningTree
 
 NO_EDGE = 2**31 - 1
 

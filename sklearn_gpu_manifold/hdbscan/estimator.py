@@ -15,26 +15,24 @@ from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from .._sklearn import Interval, StrOptions
-from ..backend import Device, like, select_device
+from ..backend import Device, like
 from ..base import DeviceEstimator
 from ..inputs import Source
 from ..neighbors import METRIC_CONSTRAINT, fit_bytes
 from ..progress import stage
-from .boruvka import held_neighbors
-from .centers import centroids, dense_rows, medoid_rows
 from .condense import condense
-from .dendrogram import Dendrogram, build_dendrogram
+from .dendrogram import build_dendrogram
 from .exclusions import find_exclusions, finite_rows, mark_exclusions, with_excluded_rows
 from .fitted import FittedTrees
-from .linkage import labels_at_cut, one_core
-from .precomputed import symmetric_distances
+from .host import condenser_for, host_for
+from .linkage import labels_at_cut
+from .lists import held_neighbors
 from .selection import label_rows, select_clusters
 from .spanning import check_algorithm, spanning_tree
+from .symmetry import symmetric_distances
 
 _logger = logging.getLogger(__name__)
 
-_ROWS_FOR_THREADS = 200_000  # under this, waking threads costs a light pass over rows its gain
-_ROWS_FOR_A_GPU = 100_000  # under this, launches and transfers outlast condensing on one core
 _NEED_NO_SEARCH = (
     "min_cluster_size",
     "cluster_selection_epsilon",
@@ -129,6 +127,7 @@ class HDBSCAN(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, F
     array([ 0, -1])
     """
 
+    _effort = 4
     _parameter_constraints = {
         **DeviceEstimator._parameter_constraints,
         "min_cluster_size": [Interval(Integral, 2, None, closed="left")],
@@ -339,7 +338,7 @@ class HDBSCAN(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, F
         )
         other._validate_params()
         other._check_centers()
-        other._device_cache["dendrograms"] = self._dendrograms()
+        other._device_cache["dendrograms"] = self._device_cache.setdefault("dendrograms", {})
         if other.min_cluster_size != self._condensed_size:
             with self._fitted_device() as device:
                 other.device_ = self.device_  # the CPU from now on, if the fit's device is gone
@@ -370,27 +369,16 @@ class HDBSCAN(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, F
         if self.store_centers and self._is_precomputed():
             raise ValueError("Cannot store centers when using a precomputed distance matrix.")
 
-    def _host(self) -> Device:
-        is_small = len(self._exclusions) < _ROWS_FOR_THREADS
-        return one_core() if is_small else select_device("cpu", self.n_jobs)
-
-    def _condenser(self, device: Device) -> Device:
-        is_large = len(self._exclusions) >= _ROWS_FOR_A_GPU
-        return device if is_large and device.is_wide and device.has_float64 else self._host()
-
-    def _dendrograms(self) -> dict[str, Dendrogram]:
-        """By device. Not through `_cached`, whose count of the cores would show in a small fit."""
-        return self._device_cache.setdefault("dendrograms", {})
-
     def _condense(self, device: Device) -> None:
-        condenser, tree, dendrograms = self._condenser(device), self._tree(), self._dendrograms()
+        tree, condenser = self._tree(), condenser_for(len(self._exclusions), self.n_jobs, device)
+        dendrograms = self._device_cache.setdefault("dendrograms", {})  # by device, for recluster
         if condenser.name not in dendrograms:
             dendrograms[condenser.name] = build_dendrogram(condenser, tree)
         hierarchy = condense(condenser, tree, dendrograms[condenser.name], self.min_cluster_size)
         self._stored_hierarchy, self._condensed_size = hierarchy._asdict(), self.min_cluster_size
 
     def _choose_clusters(self) -> None:
-        host, hierarchy = self._host(), self._hierarchy()
+        host, hierarchy = host_for(len(self._exclusions), self.n_jobs), self._hierarchy()
         selection = select_clusters(
             hierarchy,
             self.cluster_selection_method,
@@ -402,19 +390,7 @@ class HDBSCAN(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, F
         self._n_features_out = len(selection.clusters)
         self.labels_, self.probabilities_ = label_rows(host, hierarchy, selection)
         mark_exclusions(self._exclusions, self.labels_, self.probabilities_)
-        self._find_centers()
-
-    def _find_centers(self) -> None:
-        for name in ("centroids_", "medoids_"):
-            self.__dict__.pop(name, None)
-        if self.store_centers in ("centroid", "both"):
-            self.centroids_ = centroids(self._rows[:], self.labels_, self.probabilities_)
-        if self.store_centers in ("medoid", "both"):
-            kept = np.flatnonzero(self._exclusions == 0)
-            with self._fitted_device() as device:
-                weighted = self.labels_[kept], self.probabilities_[kept]
-                rows = kept[medoid_rows(self._predictor(device).search.index, *weighted)]
-            self.medoids_ = dense_rows(self._rows[rows])
+        self._store_centers(self.store_centers)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -14,6 +14,7 @@ from ..base import DeviceEstimator
 from ..matrices import DeviceMatrix, HostMatrix, upload_matrix
 from ..neighbors import NEIGHBOR_BYTES
 from . import scores
+from .centers import centroids, dense_rows, medoid_rows
 from .condense import Hierarchy
 from .exclusions import INFINITE, MISSING
 from .exemplars import exemplar_labels, rows_by_label
@@ -103,6 +104,18 @@ class FittedTrees(DeviceEstimator):
 
     def _is_precomputed(self) -> bool:
         return bool(self._settings["metric"] == "precomputed")
+
+    def _store_centers(self, kind: str | None) -> None:
+        for name in ("centroids_", "medoids_"):
+            self.__dict__.pop(name, None)
+        if kind in ("centroid", "both"):
+            self.centroids_ = centroids(self._rows[:], self.labels_, self.probabilities_)
+        if kind in ("medoid", "both"):
+            kept = np.flatnonzero(self._exclusions == 0)
+            with self._fitted_device() as device:
+                weighted = self.labels_[kept], self.probabilities_[kept]
+                rows = kept[medoid_rows(self._predictor(device).search.index, *weighted)]
+            self.medoids_ = dense_rows(self._rows[rows])
 
     def _predictor(self, device: Device) -> Predictor:
         def build() -> Predictor:

@@ -1,16 +1,13 @@
-"""A spanning tree on the host, its cut at one distance, and the means to run sweeps there."""
+"""A spanning tree on the host, and its cut at one distance."""
 
 from __future__ import annotations
 
-import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse import csgraph
-
-from ..backend import Device, select_device
 
 
 class SpanningTree(NamedTuple):
@@ -20,17 +17,6 @@ class SpanningTree(NamedTuple):
     targets: NDArray[np.int32]
     weights: NDArray[np.float64]
     core_distances: NDArray[np.float64]
-
-
-@functools.cache
-def one_core() -> Device:
-    """The CPU with one thread. Counting the cores anew would cost more than a small step does."""
-    return select_device("cpu", 1)
-
-
-def run_on_host(step: Any, *arguments: Any) -> None:
-    """Run a sequential kernel once, on the CPU."""
-    one_core().for_each(step, 1, *arguments)
 
 
 def labels_at_cut(tree: SpanningTree, cut: float, min_cluster_size: int) -> NDArray[np.intp]:

@@ -28,7 +28,7 @@ from ..backend import (
     team_sum,
 )
 from .condense import Hierarchy
-from .linkage import run_on_host
+from .host import run_on_host
 from .selection import NOISE, Selection, lambda_share
 
 # Bounds a new row's score where it meets a cluster at that cluster's own peak.

@@ -25,7 +25,7 @@ from .exemplars import (
     exemplar_labels,
     without_duplicates,
 )
-from .linkage import one_core
+from .host import one_core
 from .membership import ClusterTree, cluster_tree, memberships
 from .placement import Places, n_candidates, place_rows, upload_hierarchy
 from .scores import with_finite_densities

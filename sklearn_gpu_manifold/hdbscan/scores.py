@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from ..backend import Array, kernel
 from .condense import Hierarchy
-from .linkage import SpanningTree, run_on_host
+from .host import run_on_host
+from .linkage import SpanningTree
 from .selection import NOISE, Selection, stabilities
 
 

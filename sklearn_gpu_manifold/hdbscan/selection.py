@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..backend import Array, Device, Scalar, as_element, device_function, kernel
 from .condense import Hierarchy, is_leaf
-from .linkage import run_on_host
+from .host import run_on_host
 
 NOISE = -1
 

@@ -10,7 +10,7 @@ import numpy as np
 from ..backend import Device
 from ..matrices import DeviceMatrix
 from ..neighbors import NeighborSearch
-from .boruvka import neighbor_lists, tree_of_index
+from .boruvka import tree_of_index
 from .linkage import SpanningTree
 from .precomputed import tree_of_distance_graph
 
@@ -43,8 +43,7 @@ def spanning_tree(device: Device, data: DeviceMatrix, settings: dict[str, Any]) 
     if metric == "precomputed" and data.is_sparse:
         max_distance = settings["metric_params"].get("max_distance", 0.0)
         return tree_of_distance_graph(device, data, min_samples, settings["alpha"], max_distance)
-    neighbors, cores = neighbor_lists(search.index, data, min_samples)
-    tree = tree_of_index(search.index, neighbors, cores, settings["alpha"])
+    tree = tree_of_index(search.index, data, min_samples, settings["alpha"])
     if np.isinf(tree.weights[-1]):
         warnings.warn(
             "The minimum spanning tree contains edge weights with value infinity: some rows have "

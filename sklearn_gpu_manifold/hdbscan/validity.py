@@ -56,10 +56,8 @@ class _Densities(NamedTuple):
             self.sums[row] *= _power(distance / nearest, self.dimension)
             self.sums[row] += np.float32(1)
             self.nearest[row] = distance
-            # With a margin, since the distances of a bounded metric stop at its diameter.
-            self.limits[row] = self.conversion.to_reduced(distance * self.horizon) * np.float32(
-                1.01
-            )
+            margin = np.float32(1.01)  # since a bounded metric's distances stop at its diameter
+            self.limits[row] = self.conversion.to_reduced(distance * self.horizon) * margin
 
 
 @device_function

@@ -20,8 +20,8 @@ from sklearn_gpu_manifold import HDBSCAN
 from sklearn_gpu_manifold.hdbscan import (
     all_points_membership_vectors,
     approximate_predict,
-    boruvka,
     dendrogram,
+    lists,
     spanning,
 )
 
@@ -188,7 +188,7 @@ def test_min_samples_is_one_more_than_the_packages(device_name):
     [(200_000, {"metric": "haversine"}, 400), (6000, {"min_samples": 1000}, 2000)],
 )
 def test_memory_is_linear_in_the_rows(n_rows, parameters, bytes_per_row, monkeypatch):
-    monkeypatch.setattr(boruvka, "_MOST_LISTED", 2**18)  # in proportion to so few rows
+    monkeypatch.setattr(lists, "_MOST_LISTED", 2**18)  # in proportion to so few rows
     rows = np.random.default_rng(0).random((n_rows, 2), np.float32)
     model = HDBSCAN(device="cpu", **parameters).fit(rows[:2000])  # compiles
     tracemalloc.start()

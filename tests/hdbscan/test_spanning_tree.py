@@ -12,7 +12,7 @@ from sklearn.metrics.pairwise import haversine_distances
 from sklearn.neighbors import kneighbors_graph
 
 from sklearn_gpu_manifold import HDBSCAN
-from sklearn_gpu_manifold.hdbscan import boruvka
+from sklearn_gpu_manifold.hdbscan import lists
 from tests.hdbscan import reference
 
 
@@ -86,7 +86,7 @@ def test_haversine(device_name, min_samples, alpha):
 
 @pytest.mark.parametrize(("n_features", "alpha"), [(2, 1), (2, 0.6), (20, 1)])
 def test_long_lists_are_found_in_batches_and_cut(device_name, n_features, alpha, monkeypatch):
-    monkeypatch.setattr(boruvka, "_MOST_LISTED", 20_000)
+    monkeypatch.setattr(lists, "_MOST_LISTED", 20_000)
     X = blobs(700, n_features)
     assert_exact(HDBSCAN(min_samples=90, alpha=alpha, device=device_name).fit(X), cdist(X, X))
 
@@ -120,6 +120,20 @@ def test_mirrored_entries_may_differ_by_rounding(device_name, container):
     model = HDBSCAN(min_samples=1, metric="precomputed", device=device_name)
     assert_exact(model.fit(container(distances)), np.maximum(distances, distances.T), rtol=0)
     assert_array_equal(distances, lopsided_distances())
+
+
+@pytest.mark.parametrize("entry", [(3, 599), (599, 3), (300, 301)])
+def test_every_block_of_a_matrix_is_checked_for_symmetry(device_name, entry):
+    X = blobs(600, 3)
+    distances = cdist(X, X).astype(np.float32)
+    model = HDBSCAN(min_samples=1, metric="precomputed", device=device_name)
+    distances[entry] = distances[entry[::-1]] = 1e-3
+    distances[entry] = 2e-3
+    assert_exact(model.fit(distances), np.maximum(distances, distances.T), rtol=0)
+    for wrong in 5, np.inf:
+        distances[entry] = wrong
+        with pytest.raises(ValueError, match="differ across the diagonal"):
+            model.fit(distances)
 
 
 def test_a_callable_may_differ_by_rounding_from_either_end(device_name):

@@ -9,6 +9,7 @@ from sklearn import manifold
 from sklearn.datasets import make_blobs, make_moons
 from sklearn.neighbors import kneighbors_graph
 
+from sklearn_gpu_manifold.embedding import products
 from sklearn_gpu_manifold.scores import dbcv, trustworthiness
 
 
@@ -53,6 +54,23 @@ def test_trustworthiness_equals_scikit_learns(device_name, metric, n_features, f
     assert trustworthiness(*arguments, **options, device=device_name) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    ("metric", "shift"), [("euclidean", 0), ("euclidean", 1e9), ("cosine", 0), ("correlation", 0)]
+)
+def test_trustworthiness_in_several_blocks(device_name, form, metric, shift, monkeypatch):
+    skip_on_sycl(device_name, metric != "euclidean")
+    monkeypatch.setattr(products, "_MOST_VALUES", 20_000)
+    X = blobs(20)[0]
+    X[np.abs(X) < 3] = 0
+    X[200:230] = X[200]
+    embedding = np.random.default_rng(0).normal(X[:, 1:3])
+    X[:100, 0] += shift  # then dot products say nothing of the distances among these rows
+    embedding[:100] += shift
+    found = trustworthiness(form(X), embedding, metric=metric, device=device_name)
+    assert found == pytest.approx(mean_trust_over_ties(cdist(X, X, metric), embedding, 5))
+
+
 @pytest.mark.parametrize("metric", ["seuclidean", lambda a, b: abs(a - b).sum()])
 def test_trustworthiness_under_a_metric_of_the_host(metric):
     X = blobs(4, 60)[0]
@@ -60,8 +78,11 @@ def test_trustworthiness_under_a_metric_of_the_host(metric):
     assert trustworthiness(X, X[:, :2], metric=metric) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("n_features", [3, 20])
-def test_trustworthiness_gives_ties_their_mean_penalty(device_name, n_features):
+@pytest.mark.parametrize(("n_features", "is_scanned"), [(3, True), (20, True), (20, False)])
+def test_trustworthiness_gives_ties_their_mean_penalty(
+    device_name, n_features, is_scanned, monkeypatch
+):
+    monkeypatch.setattr(products, "_MOST_DENSE_ROWS", 0 if is_scanned else 200)
     random = np.random.default_rng(0)
     X = random.integers(0, 2, (200, n_features)).astype(float)
     X[:60] = X[0]

@@ -1,7 +1,8 @@
 """Ranks an embedding's neighbours by the original distances, in memory linear in the rows.
 
 One scan of the index reads the distance to each neighbour. A second counts the rows that are no
-farther, and so looks no farther than the worst neighbour.
+farther, and so looks no farther than the worst neighbour. Where whole lines of distances are given,
+or cheap to compute, they are counted directly.
 """
 
 from __future__ import annotations
@@ -18,6 +19,8 @@ from ..graph.bisection import first_not_below, holds_any
 from ..matrices import Csr, DeviceMatrix
 from ..neighbors import Index
 from ..neighbors.index import offer_distance
+from .lines import Lines, Ranks, ranks_in_lines
+from .products import product_blocks
 
 
 class _Listed(NamedTuple):
@@ -79,58 +82,69 @@ def trust_of_rows(
     `data` holds the index's own rows, unless `is_new`. With no index it holds distances, and those
     that a sparse matrix does not store are tied beyond all that it does.
     """
-    scan: Callable[[Any], None]
-    if index is None:
-        rows, dtype, n_fitted = np.arange(data.shape[0]), data.dtype, data.shape[1]
-        offer = _offer_stored if data.is_sparse else _offer_all
-        given = rows.size, data.values, n_fitted, np.finfo(dtype).max
-        scan = functools.partial(device.for_each_team, offer, *given, width=1)
+    n_fitted = data.shape[1] if index is None else index.order.size
+    n_candidates, k = n_fitted - (not is_new), neighbors.shape[1]
+    if index is not None:
+        ranks = _ranks_in_index(index, data, neighbors, is_new)
+    elif data.is_sparse:
+        given = _offer_stored, len(neighbors), data.values, np.finfo(data.dtype).max
+        scan = functools.partial(device.for_each_team, *given, width=1)
+        ranks = _ranks_by_scans(device, scan, data.dtype, neighbors, n_fitted, is_new)
     else:
-        queries = index.place(data) if is_new else index.fitted
-        rows, dtype, n_fitted = device.download(queries.order), index.dtype, index.order.size
-        neighbors = np.argsort(device.download(index.order))[neighbors[rows]]
-        scan = functools.partial(index.scan, queries=queries)
-
-    k, n_candidates = neighbors.shape[1], n_fitted - (not is_new)
-    columns = device.upload(np.sort(neighbors.astype(np.int32), axis=1))
-    listed = _Listed(columns, device.full(columns.shape, np.inf, dtype), k)
-    scan(listed)
-    distances = np.sort(device.download(listed.distances), axis=1)
-    tally = _Tally(
-        device.upload(distances), k, device.zeros((rows.size, 2 * k), np.int32), not is_new
-    )
-    scan(tally)
-    trust = np.empty(rows.size)
-    trust[rows] = _trust(distances, device.download(tally.counts), n_candidates)
-    return trust
-
-
-def _trust(distances: NDArray[Any], counts: NDArray[Any], n_candidates: int) -> NDArray[np.float64]:
-    """Penalise ranks beyond `k`. A tie has the mean penalty of the ranks that it spans."""
-    k = distances.shape[1]
-    totals = np.cumsum(counts, axis=1, dtype=np.float64)
-    is_first = np.ones(distances.shape, bool)  # of equal distances, the first has the counts
-    is_first[:, 1:] = distances[:, 1:] != distances[:, :-1]
-    nearer = np.maximum.accumulate(np.where(is_first, totals[:, ::2], 0), axis=1)
-    within = np.where(np.isinf(distances), n_candidates, np.maximum(totals[:, 1::2], nearer + 1))
-    low, high = np.maximum(nearer - k, 0), np.maximum(within - k, 0)
-    penalties = (high - low) * (high + low + 1) / (2 * (within - nearer))
+        ranks = ranks_in_lines(
+            device, Lines(data.values, n_fitted), neighbors, None if is_new else 0
+        )
+    # Ranks beyond k are penalised. A tie has the mean penalty of the ranks that it spans.
+    low, high = (np.maximum(counts - float(k), 0) for counts in ranks)
+    penalties = (high - low) * (high + low + 1) / (2.0 * np.maximum(ranks.within - ranks.nearer, 1))
     return 1 - penalties.sum(axis=1) / (k * (2 * n_candidates - 3 * k + 1) / 2)
 
 
-@kernel
-def _offer_all(
-    _: Team, row: int, distances: Array, n_columns: int, farthest: Scalar, consumer: Any
-) -> None:
-    """An item owns one row of a dense matrix, and offers its entries."""
-    for column in range(n_columns):
-        offer_distance(consumer, row, column, distances[row * n_columns + column], farthest)
+def _ranks_in_index(
+    index: Index[Any], data: DeviceMatrix, neighbors: NDArray[Any], is_new: bool
+) -> Ranks:
+    device, n_fitted = index.device, index.order.size
+    queries = index.place(data) if is_new else index.fitted
+    rows = device.download(queries.order)
+    columns = np.argsort(device.download(index.order))[neighbors[rows]]
+    ranks = np.empty((2, *columns.shape), np.int32)
+    if blocks := product_blocks(index, queries):
+        for part, lines in blocks:
+            first_own = None if is_new else part.start
+            ranks[:, rows[part]] = ranks_in_lines(device, lines, columns[part], first_own)
+    else:
+        scan = functools.partial(index.scan, queries=queries)
+        ranks[:, rows] = _ranks_by_scans(device, scan, index.dtype, columns, n_fitted, is_new)
+    return Ranks(*ranks)
+
+
+def _ranks_by_scans(
+    device: Device,
+    scan: Callable[[Any], None],
+    dtype: np.dtype[Any],
+    columns: NDArray[Any],
+    n_fitted: int,
+    is_new: bool,
+) -> Ranks:
+    """`scan` feeds a consumer. Columns that it never offers are tied last."""
+    n_rows, k = columns.shape
+    ascending = device.upload(np.sort(columns.astype(np.int32), axis=1))
+    listed = _Listed(ascending, device.full(columns.shape, np.inf, dtype), k)
+    scan(listed)
+    distances = np.sort(device.download(listed.distances), axis=1)
+    tally = _Tally(device.upload(distances), k, device.zeros((n_rows, 2 * k), np.int32), not is_new)
+    scan(tally)
+
+    totals = np.cumsum(device.download(tally.counts), axis=1, dtype=np.int32)
+    is_first = np.ones(distances.shape, bool)  # of equal distances, the first has the counts
+    is_first[:, 1:] = distances[:, 1:] != distances[:, :-1]
+    nearer = np.maximum.accumulate(np.where(is_first, totals[:, ::2], 0), axis=1)
+    within = np.maximum(totals[:, 1::2], nearer + 1)
+    return Ranks(nearer, np.where(np.isinf(distances), n_fitted - (not is_new), within))
 
 
 @kernel
-def _offer_stored(
-    _: Team, row: int, graph: Csr, n_columns: int, farthest: Scalar, consumer: Any
-) -> None:
+def _offer_stored(_: Team, row: int, graph: Csr, farthest: Scalar, consumer: Any) -> None:
     """An item owns one row of a sparse matrix, and offers its entries."""
     for entry in range(graph.indptr[row], graph.indptr[row + 1]):
         offer_distance(consumer, row, graph.indices[entry], graph.data[entry], farthest)

@@ -36,6 +36,11 @@ def test_score_ranks_the_training_rows_near_each_place(device_name):
     )
 
 
+def test_score_after_a_sparse_fit():
+    model, rows = embedders(device="cpu")[0].fit(sparse.csr_array(TRAIN)), sparse.csr_array(TEST)
+    assert model.score(rows) == pytest.approx(by_definition(model, rows, cdist(TEST, TRAIN)))
+
+
 @pytest.mark.parametrize("model", embedders(metric="precomputed", device="cpu"))
 def test_score_takes_distances_to_the_training_rows(model):
     distances = cdist(TEST, TRAIN)

@@ -17,6 +17,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..backend import (
     Array,
@@ -55,6 +56,10 @@ _TYPICAL_EXPONENT = 6
 # Features beyond this are clamped, so that no sum overflows. Clamping brings rows no further
 # apart, so the bounds stay valid.
 _LARGEST_FEATURE = 2.0**15
+_HALF_TILE = TILE_COLUMNS // 2
+
+SKIPPED = -1
+"""In an order of rows to pack, a position that no product will read."""
 
 
 class Frame(NamedTuple):
@@ -74,32 +79,47 @@ class Screen(NamedTuple):
     unit: float
     tile_rows: int
     memory: TileMemory
+    first_row: int  # the position that `rows` starts with
 
 
 def choose_frame(device: Device, values: Array) -> Frame:
     """A frame from the medians of a few rows, which an outlier cannot move."""
     stride = -(-values.shape[0] // SAMPLED_ROWS)
-    origin, typical = median_row(device.download(values[::stride]))
+    return frame_about(device, *median_row(device.download(values[::stride])))
+
+
+def frame_about(device: Device, origin: NDArray[Any], typical: float) -> Frame:
+    """The frame for rows that lie a typical distance from an origin, as `median_row` gives them."""
     scale = 2.0 ** min(max(_TYPICAL_EXPONENT - math.frexp(typical)[1], -50), 50)
     share = device.tile.rounding_share
     return Frame(device.upload(origin), scale, share, 2 * (1 - share) / scale**2)
 
 
-def pack_rows(device: Device, frame: Frame, values: Array, order: Array | None = None) -> Panel:
-    """The rows of `values`, or those that `order` lists, as the row side of a product."""
-    return _pack(device, frame, values, order, as_columns=False)
+def pack_rows(
+    device: Device,
+    frame: Frame,
+    values: Array,
+    order: Array | None = None,
+    panel: Panel | None = None,
+) -> Panel:
+    """The rows of `values`, or those that `order` lists, as the row side of a product.
+
+    They overwrite `panel`, an earlier result for as many rows, if there is one.
+    """
+    return _pack(device, frame, values, order, panel, as_columns=False)
 
 
 def pack_columns(device: Device, frame: Frame, values: Array, order: Array | None = None) -> Panel:
     """The rows of `values`, or those that `order` lists, as the column side of a product."""
-    return _pack(device, frame, values, order, as_columns=not device.tile.one_layout)
+    return _pack(device, frame, values, order, None, as_columns=not device.tile.one_layout)
 
 
 def make_screen(
-    device: Device, frame: Frame, rows: Panel, columns: Panel, splits: int = 1
+    device: Device, frame: Frame, rows: Panel, columns: Panel, splits: int = 1, first_row: int = 0
 ) -> Screen:
     """The argument for a kernel that screens. Launch it with `splits` times the tile's lanes."""
-    return Screen(rows, columns, frame.unit, Static(device.tile.rows), tile_memory(device, splits))
+    memory = tile_memory(device, splits)
+    return Screen(rows, columns, frame.unit, Static(device.tile.rows), memory, first_row)
 
 
 def tile_memory(device: Device, splits: int = 1) -> TileMemory:
@@ -126,7 +146,7 @@ def offer_columns(
         n_rows = min(screen.tile_rows, n_listed - base)
         for slot in group_share(item, 0, n_rows):
             row = listed[base + slot]
-            memory.positions[slot] = row
+            memory.positions[slot] = row - screen.first_row
             memory.limits[slot] = _score_limit(screen, row, consumer.limit(row))
         for first in range(start & -COLUMN_GRANULE, stop, TILE_COLUMNS):
             count = min(TILE_COLUMNS, stop - first)
@@ -153,7 +173,7 @@ def bound_tile(
     """
     group_barrier(item)
     for slot in group_share(item, 0, n_rows):
-        screen.memory.positions[slot] = listed[slot]
+        screen.memory.positions[slot] = listed[slot] - screen.first_row
         screen.memory.limits[slot] = np.float32(np.inf)
     group_barrier(item)
     product_tile(item, screen.rows, n_rows, screen.columns, first, count, screen.memory)
@@ -169,10 +189,29 @@ def tile_bound(screen: Screen, slot: int, column: int) -> Scalar:
 
 
 @device_function
+def tile_bounds_below(screen: Screen, slot: int, limit: Scalar, ceilings: Array) -> int:
+    """A bit for each column of the last tile whose bound is at most `limit` or its own ceiling.
+
+    Bits past the tile's last column are junk.
+    """
+    hits: Scalar = 0
+    for first in range(0, TILE_COLUMNS, _HALF_TILE):
+        half = np.uint32(0)  # in lanes as wide as the scores', so that the loop vectorises well
+        for column in range(_HALF_TILE):
+            ceiling = ceilings[first + column]
+            is_hit = tile_bound(screen, slot, first + column) <= (
+                limit if limit > ceiling else ceiling
+            )
+            half = np.uint32(half | np.uint32(np.int64(is_hit) << column))
+        hits |= np.int64(half) << first
+    return hits
+
+
+@device_function
 def _score_limit(screen: Screen, row: int, limit: Scalar) -> Scalar:
     if limit <= 0:
         return np.float32(-np.inf)
-    return np.float32(limit) / screen.unit - screen.rows.bias[row]
+    return np.float32(limit) / screen.unit - screen.rows.bias[row - screen.first_row]
 
 
 @device_function
@@ -185,7 +224,7 @@ def _have_ended(limits: Array, n_rows: int) -> bool:
 
 @device_function
 def _offer_hits(screen: Screen, slot: int, first: int, hits: int, consumer: Any) -> None:
-    row = screen.memory.positions[slot]
+    row = screen.memory.positions[slot] + screen.first_row
     limit = consumer.limit(row)
     while hits != 0:
         column = trailing_zeros(hits)
@@ -198,13 +237,18 @@ def _offer_hits(screen: Screen, slot: int, first: int, hits: int, consumer: Any)
 
 
 def _pack(
-    device: Device, frame: Frame, values: Array, order: Array | None, as_columns: bool
+    device: Device,
+    frame: Frame,
+    values: Array,
+    order: Array | None,
+    panel: Panel | None,
+    as_columns: bool,
 ) -> Panel:
     n_features = values.shape[1]
     order = device.arange(values.shape[0]) if order is None else order
     n_positions = (order.size // TILE_COLUMNS + 2) * TILE_COLUMNS
     depth = -(-n_features // device.tile.depth_granule) * device.tile.depth_granule
-    panel = Panel(
+    panel = panel or Panel(
         values=device.empty(n_positions * depth * device.tile.value_bits // 32, np.float32),
         bias=device.empty(n_positions, np.float32),
         steps=device.empty(n_positions, np.float32),
@@ -228,10 +272,11 @@ def _pack_position(
     as_columns: int,
 ) -> None:
     """A team owns one position of the panel: it writes the features, their padding and the bias."""
-    n_real = n_features if position < n_rows else 0
-    first = order[position] * n_features if position < n_rows else 0
+    row: Scalar = order[position] if position < n_rows else 0
+    n_real = n_features if position < n_rows and row != SKIPPED else 0
+    first = max(row, 0) * n_features
     pack_position(team, panel, as_columns, position, frame, advance(values, first), n_real)
-    for feature in team_share(team, n_real, panel.depth):
+    for feature in team_share(team, n_real, panel.depth if row != SKIPPED else 0):
         _store(panel, as_columns, position, feature, np.float32(0), np.float32(1))
 
 

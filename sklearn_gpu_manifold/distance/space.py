@@ -13,6 +13,7 @@ from ..backend import Array, Device, Scalar, device_function, kernel
 from ..matrices import DeviceMatrix
 from .euclidean import LARGEST_SAFE, SAMPLED_ROWS, median_row, safe_scale
 from .metrics import Metric
+from .screen import Frame, choose_frame, frame_about
 from .transforms import transform_dense, transform_sparse
 
 # New rows may be this large, once scaled, before a float32 sum of squares could overflow.
@@ -83,8 +84,9 @@ class Space:
         self.measure = metric.measure(self.dtype.type(metric.power))
         self._scale = safe_scale(fitted.magnitude) if metric.degree else 1.0
         self.is_screenable = metric.is_euclidean
-        if metric.degree == 2:
-            self._fit_range(fitted)
+        self._median = _sampled_median(fitted) if metric.degree == 2 else None
+        if self._median:
+            self._fit_range(fitted, self._median[1])
         self._scale = min(self._scale, 2.0 ** (np.finfo(self.dtype).maxexp - 2))
         self.conversion = plain_conversion(self.dtype)._replace(
             factor=self.dtype.type(metric.factor),
@@ -109,12 +111,16 @@ class Space:
             return transform_sparse(matrix, self.metric.transform)
         return matrix, np.zeros(data.shape[0], self.dtype)
 
-    def _fit_range(self, fitted: DeviceMatrix) -> None:
+    def frame(self, values: Array) -> Frame:
+        """The frame in which to screen the fitted rows, which `dense` has made `values`."""
+        if self._median is None:
+            return choose_frame(self.device, values)
+        origin, spread = self._median  # which saves a download
+        origin = origin.astype(self.dtype) * self.dtype.type(self._scale)
+        return frame_about(self.device, origin, spread * self._scale)
+
+    def _fit_range(self, fitted: DeviceMatrix, spread: float) -> None:
         """Keep the squares of typical differences from vanishing beside a few huge values."""
-        sample = fitted.host[:: -(-fitted.shape[0] // SAMPLED_ROWS)]
-        if fitted.is_sparse:
-            sample = sample[:, np.unique(sample.indices)].toarray()
-        _, spread = median_row(sample)
         if spread == 0 or spread * self._scale >= _LEAST_SPREAD["float32"]:
             return
         self._scale = LARGEST_SAFE * 2.0 ** -max(math.frexp(fitted.magnitude)[1], -900)
@@ -139,6 +145,14 @@ class Space:
         if self._scale != 1:
             values = values * self.dtype.type(self._scale)
         return values if values.dtype == self.dtype else values.astype(self.dtype)
+
+
+def _sampled_median(fitted: DeviceMatrix) -> tuple[NDArray[Any], float]:
+    """`median_row` of a few rows. Of sparse rows it takes only the features that they store."""
+    sample = fitted.host[:: -(-fitted.shape[0] // SAMPLED_ROWS)]
+    if fitted.is_sparse:
+        sample = sample[:, np.unique(sample.indices)].toarray()
+    return median_row(sample)
 
 
 @kernel

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..backend import Device
 from ..distance.metrics import METRICS
+from ..distance.windows import window_rows
 from ..inputs import Source
 
 NEIGHBOR_BYTES = 32
@@ -35,7 +36,8 @@ def _index_bytes(device: Device, source: Source, metric: Any) -> int:
     if source.is_sparse:
         copies = _SPARSE_COPIES * source.n_bytes
     else:
-        n_panels = 1 if device.tile.one_layout else 2
-        copies = n_panels * source.size * device.tile.value_bits // 8
+        n_rows, n_features = source.shape
+        n_packed = n_rows if device.tile.one_layout else n_rows + window_rows(device, *source.shape)
+        copies = n_packed * n_features * device.tile.value_bits // 8
         copies += source.n_bytes * bool(known and known.transform)
     return copies + source.shape[0] * _INDEX_BYTES_PER_ROW

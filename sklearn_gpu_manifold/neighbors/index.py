@@ -92,6 +92,7 @@ class Settled(NamedTuple):
     consumer: Any
     queries: Any
     rows: Any
+    settles: int  # if not, it passes the bounds on as they are
 
     @device_function
     def limit(self, row: int) -> Scalar:
@@ -103,10 +104,14 @@ class Settled(NamedTuple):
 
     @device_function
     def offer(self, row: int, column: int, bound: Scalar) -> None:
-        if self.consumer.wants(row, column, column + 1):
+        distance = bound
+        if self.settles:
+            if not self.consumer.wants(row, column, column + 1):
+                return
             distance = self.queries.reduced_distance(row, self.rows, column)
-            if distance < self.consumer.limit(row):
-                self.consumer.offer(row, column, distance)
+            if not distance < self.consumer.limit(row):
+                return
+        self.consumer.offer(row, column, distance)
 
 
 @device_function

@@ -35,16 +35,8 @@ from ..backend import (
 )
 from ..backend.tile import TILE_COLUMNS, Panel
 from ..distance.euclidean import squared_distance
-from ..distance.screen import (
-    Frame,
-    Screen,
-    bound_tile,
-    make_screen,
-    offer_columns,
-    pack_columns,
-    pack_rows,
-    tile_bound,
-)
+from ..distance.screen import Frame, Screen, bound_tile, offer_columns, pack_columns, tile_bound
+from ..distance.windows import RowWindows
 from .heap import Heaps, empty_heaps
 
 _CELLS_PER_ROOT = 1.0  # cells for each sqrt(rows): more prune better, and cost more to test
@@ -59,7 +51,7 @@ class Centres(NamedTuple):
     """The cells' centres, as rows and as the columns of a product."""
 
     values: Array
-    panel: Panel
+    panel: Panel | None  # a lone centre has none: there is no other cell to choose or to bound
 
 
 class Assignment(NamedTuple):
@@ -70,18 +62,39 @@ class Assignment(NamedTuple):
     starts: Array  # the first position of each cell, and the end
 
 
+class Cells(NamedTuple):
+    """Where the cells start, and what bounds the distance from a row to each."""
+
+    starts: Array
+    margins: Array
+    half_inverse_spans: Array
+    n_cells: int
+
+    @device_function
+    def cell_bound(self, own: int, cell: int, lead: Scalar) -> Scalar:
+        """No row of `cell` is nearer, squared, to a row of `own` whose own bracket is `lead`."""
+        pair = own * self.n_cells + cell
+        lead += self.margins[pair]
+        gap = (lead if lead > 0 else np.float32(0)) * self.half_inverse_spans[pair]
+        return gap * gap
+
+
 def is_partitioned(device: Device, n_rows: int) -> bool:
     """Whether this many rows get more than one cell."""
     return n_rows >= _FEWEST_ROWS[device.is_wide]
 
 
 def choose_centres(device: Device, frame: Frame, values: Array) -> Centres:
-    """Centres from a few of Lloyd's steps on a sample. It is fixed, so a search needs no seed."""
+    """Centres from a few of Lloyd's steps on a sample. It is fixed, so a search needs no seed.
+
+    A step is `assign`, which the search needs anyway, and a mean. `kmeans` would settle close calls
+    that do not matter here, and add its kernels to those that a first fit compiles.
+    """
     n_rows = values.shape[0]
     n_tiles = max(round(_CELLS_PER_ROOT * math.sqrt(n_rows) / TILE_COLUMNS), 1)
     n_cells = min(n_tiles * TILE_COLUMNS, _MOST_CELLS)
     if not is_partitioned(device, n_rows):
-        return Centres(values[:1], pack_columns(device, frame, values[:1]))
+        return Centres(values[:1], None)
     drawn = np.random.default_rng(0).choice(n_rows, min(n_cells * _SAMPLE_PER_CELL, n_rows), False)
     sample = values[device.upload(drawn)]
     centres = sample[:n_cells].copy()
@@ -97,27 +110,21 @@ def choose_centres(device: Device, frame: Frame, values: Array) -> Centres:
 def assign(device: Device, frame: Frame, values: Array, centres: Centres) -> Assignment:
     """Put each row in the cell with the least lower bound. Within a cell, inner rows go first."""
     n_rows, n_cells = values.shape[0], centres.values.shape[0]
-    if n_cells == 1:
+    if centres.panel is None:
         starts = device.upload(np.array([0, n_rows], np.int64))
         return Assignment(device.arange(n_rows), device.zeros(n_rows, np.int32), starts)
     nearest = empty_heaps(device, n_rows, 1, np.float32)
     counts, keys = device.zeros(n_cells, np.int32), device.empty(n_rows, np.int32)
-    screen = make_screen(device, frame, pack_rows(device, frame, values), centres.panel)
-    device.for_each_group(
-        _nearest_centre,
-        -(-n_rows // device.tile.block_rows),
-        *(
-            device.arange(n_rows),
-            n_rows,
-            device.tile.block_rows,
-            screen,
-            n_cells,
-            nearest,
-            counts,
-            keys,
-        ),
-        lanes=device.tile.lanes,
-    )
+    everyone, block_rows = device.arange(n_rows), device.tile.block_rows
+    for part, screen in RowWindows(device, frame, values, everyone).screens(
+        everyone, centres.panel
+    ):
+        device.for_each_group(
+            _nearest_centre,
+            -(-part.size // block_rows),
+            *(part, part.size, block_rows, screen, n_cells, nearest, counts, keys),
+            lanes=device.tile.lanes,
+        )
     cells = nearest.columns.reshape(-1)
     order = device.argsort(keys)
     return Assignment(order, cells[order], device.offsets(counts))
@@ -128,34 +135,36 @@ def home_distances(
 ) -> Array:
     """For each position, an upper bound on the squared distance to its own centre."""
     homes = device.empty(values.shape[0], np.float32)
-    device.for_each(_home, homes.size, values, values.shape[1], centres.values, assignment, homes)
+    if centres.panel is not None:
+        arguments = values, values.shape[1], centres.values, assignment, homes
+        device.for_each(_home, homes.size, *arguments)
     return homes
 
 
-def half_inverse_spans(device: Device, centres: Centres) -> Array:
-    """For each pair of centres, a lower bound on 1 / (2 |b - a|), or 0 if they coincide."""
+def measure_cells(
+    device: Device, rows: RowWindows, centres: Centres, assignment: Assignment, homes: Array
+) -> Cells:
+    """Lower bounds for each pair of cells a and b.
+
+    `margins[a, b]` bounds the least |y - a|² - |y - b|² over the rows y of cell b.
+    `half_inverse_spans[a, b]` bounds 1 / (2 |b - a|), and is 0 if the centres coincide.
+    """
     n_cells, n_features = centres.values.shape
-    inverses = device.empty((n_cells, n_cells), np.float32)
+    margins, inverses = (device.empty((n_cells, n_cells), np.float32) for _ in range(2))
+    if centres.panel is None:
+        return Cells(assignment.starts, margins, inverses, n_cells)
     device.for_each(
         _half_inverse_span, inverses.size, centres.values, n_features, n_cells, inverses
     )
-    return inverses
-
-
-def measure_margins(device: Device, screen: Screen, assignment: Assignment, homes: Array) -> Array:
-    """`margins[a, b]`: a lower bound on the least |y - a|² - |y - b|² over the rows y of cell b."""
-    n_cells = assignment.starts.size - 1
-    margins = device.empty((n_cells, n_cells), np.float32)
-    if n_cells == 1:  # a cell's margin against itself is never used
-        return margins
-    device.for_each_group(
-        _margins,
-        n_cells * -(-n_cells // TILE_COLUMNS),
-        *(device.arange(homes.size), assignment.starts, homes, screen, n_cells, margins),
-        Local(np.float32, TILE_COLUMNS),
-        lanes=device.tile.lanes,
-    )
-    return margins
+    for part, screen in rows.screens(device.arange(homes.size), centres.panel):
+        device.for_each_group(
+            _margins,
+            n_cells * -(-n_cells // TILE_COLUMNS),
+            *(part, part.size, assignment.starts, homes, screen, n_cells, margins),
+            Local(np.float32, TILE_COLUMNS),
+            lanes=device.tile.lanes,
+        )
+    return Cells(assignment.starts, margins, inverses, n_cells)
 
 
 @device_function
@@ -179,7 +188,8 @@ def _nearest_centre(
     first = group_id(item) * block_rows
     count = min(block_rows, n_rows - first)
     offer_columns(item, screen, advance(positions, first), count, 0, n_cells, nearest)
-    for row in group_share(item, first, first + count):
+    for slot in group_share(item, first, first + count):
+        row = positions[slot]
         atomic_add(counts, nearest.columns[row], 1)
         keys[row] = (nearest.columns[row] << 19) | (float_bits(abs(nearest.distances[row])) >> 12)
 
@@ -234,6 +244,7 @@ def _half_inverse_span(
 def _margins(
     item: Item,
     positions: Array,
+    n_positions: int,
     starts: Array,
     homes: Array,
     screen: Screen,
@@ -241,15 +252,23 @@ def _margins(
     margins: Array,
     least: Array,
 ) -> None:
-    """A group owns one cell's margins against a tile of centres, and a lane owns some centres."""
+    """A group owns one cell's margins against a tile of centres, and a lane owns some centres.
+
+    It lowers them by the cell's rows in the screen's window. The first window starts them.
+    """
     n_tiles = (n_cells + TILE_COLUMNS - 1) // TILE_COLUMNS
     cell, first = group_id(item) // n_tiles, group_id(item) % n_tiles * TILE_COLUMNS
     count = min(TILE_COLUMNS, n_cells - first)
+    start = max(starts[cell], screen.first_row)
+    stop = min(starts[cell + 1], screen.first_row + n_positions)
+    if screen.first_row and start >= stop:
+        return
     for column in group_share(item, 0, count):
-        least[column] = np.float32(np.inf)
-    for base in range(starts[cell], starts[cell + 1], screen.tile_rows):
-        n_rows = min(screen.tile_rows, starts[cell + 1] - base)
-        bound_tile(item, screen, advance(positions, base), n_rows, first, count)
+        so_far = margins[(first + column) * n_cells + cell]
+        least[column] = so_far if screen.first_row else np.float32(np.inf)
+    for base in range(start, stop, screen.tile_rows):
+        n_rows = min(screen.tile_rows, stop - base)
+        bound_tile(item, screen, advance(positions, base - screen.first_row), n_rows, first, count)
         for slot in range(n_rows):
             for column in group_share(item, 0, count):
                 margin = tile_bound(screen, slot, column) - homes[base + slot]

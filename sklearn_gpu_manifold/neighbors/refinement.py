@@ -9,8 +9,11 @@ import numpy as np
 from ..backend import Array, Device, Team, device_function, kernel, private_array
 from ..graph import event_product, from_neighbors, transposed
 from ..matrices import Csr
-from .cells import Visits
 from .heap import Heaps, Neighbors, empty_heaps, sorted_neighbors
+from .sweep import Visits
+
+FAN = 16
+"""The most links that a row follows in a step. A round's work grows with its square."""
 
 _REMEMBERED = 1024  # candidates that a row remembers having measured; a power of two
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -13,7 +13,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from .._sklearn import Interval, StrOptions
-from ..backend import Device, origin_of, select_device, to_host
+from ..backend import Device, Origin, origin_of, select_device, to_host
 from ..base import DeviceEstimator, draw_seed
 from ..inputs import Source, checked_source
 from ..matrices import HostMatrix
@@ -29,6 +29,19 @@ _NAMED_POWERS = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
 _RESIDENT_SHARE = 0.75  # of the free memory, for an index that stays. The rest is for the queries.
 
 _logger = logging.getLogger(__name__)
+
+
+class _Request(NamedTuple):
+    """The lists that a caller wants."""
+
+    k: int  # their length as they are found
+    skips_itself: bool  # whether the first place, the row itself, is then dropped
+    index_type: type
+
+    def finish(self, device: Device, found: Neighbors) -> tuple[Any, ...]:
+        indices, distances = (array[:, 1:] for array in found) if self.skips_itself else found
+        distances = device.contiguous(distances, distances.dtype)
+        return device.contiguous(indices, self.index_type), distances
 
 
 class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DeviceEstimator):
@@ -92,6 +105,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, D
            [1., 0., 0.]])
     """
 
+    _effort = 4
     _parameter_constraints = {
         **DeviceEstimator._parameter_constraints,
         "mode": [StrOptions(_MODES)],
@@ -150,6 +164,13 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, D
         check_is_fitted(self)
         return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
 
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        """Index the rows of `X`, and return the sparse graph among them."""
+        self.fit(X)
+        request = self._request(self.n_neighbors + (self.mode == "distance"), False, np.int32)
+        with self._fitted_device() as device, self._reporting():
+            return self._graph(self._of_fitted(device, request, origin_of(X)), self.mode)
+
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
     ) -> Any:
@@ -167,51 +188,60 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, D
         """What `kneighbors` finds, as a CSR matrix of shape (n_queries, n_samples_fit)."""
         if mode not in _MODES:
             raise ValueError(f"mode must be 'connectivity' or 'distance'. Got {mode!r}.")
-        indices, distances = map(to_host, self._nearest(X, n_neighbors, np.int32))
+        return self._graph(self._nearest(X, n_neighbors, np.int32), mode)
+
+    def _graph(self, found: tuple[Any, ...], mode: str) -> Any:
+        indices, distances = map(to_host, found)
         data = distances.ravel() if mode == "distance" else np.ones(indices.size)
         return as_graph(indices, data, self.n_samples_fit_)
 
     def _nearest(self, X: Any, k: int | None, index_type: type) -> tuple[Any, ...]:
         """Indices and distances, as the kind of array that `X` is."""
-
-        def finished(device: Device, found: Neighbors) -> tuple[Any, ...]:
-            indices, distances = (array[:, int(X is None) :] for array in found)
-            distances = device.contiguous(distances, distances.dtype)
-            return device.contiguous(indices, index_type), distances
-
         with self._fitted_device() as device, self._reporting():
-            k = self._checked_count(self.n_neighbors if k is None else k, X is None)
+            request = self._request(self.n_neighbors if k is None else k, X is None, index_type)
             queries = None if X is None else checked_source(X, self, reset=False)
-            search = self._cached(
-                "search", lambda: self._index(device, checked_source(self._rows))[0]
-            )
-            is_own = queries is None or _are_equal(device, queries, self._rows)
-            stage(_logger, "Finding neighbours")
-            if search and queries and not is_own:
-                return queries.map(
-                    device,
-                    lambda batch: finished(device, search.of_new(batch, k)),
-                    k * NEIGHBOR_BYTES,
-                )
-            if search and device.share_that_fits(self.n_samples_fit_ * k * NEIGHBOR_BYTES) == 1:
-                found = finished(device, search.of_fitted(k))
-            else:
-                asking = checked_source(self._rows), None if is_own else queries
-                metric = self.effective_metric_, self.effective_metric_params_
-                lists = neighbors_by_blocks(device, *asking, k, *metric)
-                found = finished(select_device("cpu", 1), lists)
-            return tuple(origin_of(X).deliver(array, device) for array in found)
+            if queries is None or _are_equal(device, queries, self._rows):
+                return self._of_fitted(device, request, origin_of(X))
+            return self._of_new(device, request, queries)
 
-    def _checked_count(self, k: Any, without_itself: bool) -> int:
-        """The length of the lists to find, which for fitted rows start with the row itself."""
+    def _of_fitted(self, device: Device, request: _Request, origin: Origin) -> tuple[Any, ...]:
+        search, n_bytes = self._search(device), self.n_samples_fit_ * request.k * NEIGHBOR_BYTES
+        if search is None or device.share_that_fits(n_bytes) < 1:
+            return self._by_blocks(device, request, None, origin)
+        found = request.finish(device, search.of_fitted(request.k))
+        return tuple(origin.deliver(array, device) for array in found)
+
+    def _of_new(self, device: Device, request: _Request, queries: Source) -> tuple[Any, ...]:
+        search, k = self._search(device), request.k
+        if search is None:
+            return self._by_blocks(device, request, queries, queries.origin)
+        return queries.map(
+            device, lambda rows: request.finish(device, search.of_new(rows, k)), k * NEIGHBOR_BYTES
+        )
+
+    def _by_blocks(
+        self, device: Device, request: _Request, queries: Source | None, origin: Origin
+    ) -> tuple[Any, ...]:
+        metric = self.effective_metric_, self.effective_metric_params_
+        lists = neighbors_by_blocks(device, checked_source(self._rows), queries, request.k, *metric)
+        found = request.finish(select_device("cpu", 1), lists)
+        return tuple(origin.deliver(array, device) for array in found)
+
+    def _search(self, device: Device) -> NeighborSearch | None:
+        """The search, which a loaded model builds again. None if the rows are to be streamed."""
+        search = self._cached("search", lambda: self._index(device, checked_source(self._rows))[0])
+        stage(_logger, "Finding neighbours")
+        return search
+
+    def _request(self, k: Any, skips_itself: bool, index_type: type) -> _Request:
         if not isinstance(k, Integral):
             raise TypeError(f"n_neighbors must be an integer. Got {k!r}.")
-        if not 0 < int(k) <= self.n_samples_fit_ - without_itself:
+        if not 0 < int(k) <= self.n_samples_fit_ - skips_itself:
             raise ValueError(
-                f"Expected 0 < n_neighbors {'<' if without_itself else '<='} n_samples_fit, but "
+                f"Expected 0 < n_neighbors {'<' if skips_itself else '<='} n_samples_fit, but "
                 f"n_neighbors = {k}, n_samples_fit = {self.n_samples_fit_}."
             )
-        return int(k) + without_itself
+        return _Request(int(k) + skips_itself, skips_itself, index_type)
 
     def _effective_metric(self) -> tuple[Any, dict[str, Any]]:
         parameters = dict(self.metric_params or {})

@@ -8,8 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import make_blobs
 
 from sklearn_gpu_manifold.backend import select_device
+from sklearn_gpu_manifold.distance import windows
 from sklearn_gpu_manifold.matrices import upload_matrix
-from sklearn_gpu_manifold.neighbors import NeighborSearch, approximate
+from sklearn_gpu_manifold.neighbors import NeighborSearch, approximate, attempts, two_way
 from sklearn_gpu_manifold.neighbors.heap import sorted_neighbors
 from sklearn_gpu_manifold.neighbors.refinement import refine
 from sklearn_gpu_manifold.neighbors.shortlist import settle
@@ -25,6 +26,14 @@ def rows(kind):
     if kind == "duplicates":
         X[::2] = X[0]
     return X.astype(np.float32)
+
+
+@pytest.fixture(params=[attempts.one_way_attempts, attempts.two_way_attempts])
+def either_way(request, monkeypatch):
+    """Any device can run the search that the other kind of device picks."""
+    monkeypatch.setattr(
+        approximate, "_EUCLIDEAN_ATTEMPTS", dict.fromkeys([False, True], request.param)
+    )
 
 
 def recall(indices, truth):
@@ -43,7 +52,7 @@ def recall(indices, truth):
         ("duplicates", "euclidean", 15),
     ],
 )
-def test_recall(device, kind, metric, k, caplog):
+def test_recall(device, kind, metric, k, caplog, either_way):
     X = rows(kind)
     with caplog.at_level(logging.INFO, "sklearn_gpu_manifold.neighbors"):
         indices, distances = search(device, X, k, None, metric, "approximate")
@@ -57,11 +66,53 @@ def test_recall(device, kind, metric, k, caplog):
     assert_allclose(distances, np.take_along_axis(truth, indices, axis=1), 2e-5, 2e-6)
 
 
-def test_a_poor_first_choice_of_reach_is_worked_off(device, monkeypatch):
-    monkeypatch.setattr(approximate, "_REPAIRS", [approximate._Repair(0, 0, 0)])
+def test_a_poor_first_choice_of_reach_is_worked_off(device, monkeypatch, either_way):
+    for name in ("_ONE_WAY_REPAIRS", "_TWO_WAY_REPAIRS"):
+        monkeypatch.setattr(attempts, name, [attempts._Repair(0, 0, 0)])
     X = rows("uniform")
     indices, _ = search(device, X, 5, None, "euclidean", "approximate")
     assert recall(indices, true_distances(X, X)) >= 0.98
+
+
+@pytest.mark.parametrize("k", [6, 40])
+def test_a_two_way_search_finds_the_pairs_that_it_foretells(device, k, monkeypatch):
+    monkeypatch.setattr(two_way, "_NEIGHBORS_PER_TRAY", 4)  # so that no inbox fills
+    X = rows("uniform")
+    index = NeighborSearch(device, upload_matrix(device, X)).index
+    in_order = X[device.download(index.order)]
+    nearest = np.argsort(true_distances(in_order, in_order), axis=1)[:, :k]
+    both_ways = two_way.TwoWaySearch(index)
+    needed = both_ways.reaches_to_meet(np.arange(len(X))[:, None], nearest)
+    reach = float(np.quantile(needed, 0.9))
+    shortlists, visits = both_ways.shortlist(k, reach)
+    listed, bits = device.download(shortlists.columns), device.download(visits.bits)
+    is_found = (listed[:, None, :] == nearest[:, :, None]).any(axis=2)
+    has_visited = (bits[:, :1] >> device.download(visits.cells)[nearest]) & 1
+    assert has_visited.mean() < 0.8  # the rest came to the row
+    assert is_found[needed < reach].mean() > 0.9999
+    assert (np.diff(np.sort(listed, axis=1)) > 0).all()
+
+
+def test_a_row_alone_in_its_cell_gets_its_neighbours(device):
+    X = rows("clustered")
+    X[::20] += np.random.default_rng(1).normal(0, 100, X[::20].shape).astype(np.float32)
+    index = NeighborSearch(device, upload_matrix(device, X)).index
+    starts = device.download(index.cells.starts)
+    alone = device.download(index.order)[starts[:-1][np.diff(starts) == 1]]
+    assert alone.size
+    indices, _ = search(device, X, 15, None, "euclidean", "approximate")
+    assert recall(indices[alone], true_distances(X[alone], X)) > 0.9
+
+
+@pytest.mark.parametrize("how", ["exact", "approximate"])
+def test_rows_packed_a_window_at_a_time_give_the_same_bits(device, monkeypatch, how):
+    X = rows("clustered")
+    X[::7] += 1e4  # defeats 16 bits, so that scattered rows are searched again
+    whole = search(device, X, 15, None, "euclidean", how)
+    monkeypatch.setattr(
+        windows, "window_rows", lambda *_: len(X) if device.tile.one_layout else 700
+    )
+    assert_array_equal(search(device, X, 15, None, "euclidean", how), whole)
 
 
 def test_refinement_alone_finds_most_neighbours(device):
@@ -82,7 +133,7 @@ def test_refinement_alone_finds_most_neighbours(device):
     assert recall(device.download(found.indices), truth) > 0.95
 
 
-def test_the_same_bits_at_any_thread_count(device_name):
+def test_the_same_bits_at_any_thread_count(device_name, either_way):
     results = []
     for n_jobs in (1, None):
         device = select_device(device_name, n_jobs)

@@ -21,7 +21,8 @@ def test_scikit_learns_are_all_taken(peer):
     assert not not_taken(peer)
 
 
-def test_the_hdbscan_packages_are_taken_or_named():
+@pytest.mark.parametrize(("module", "name"), [("hdbscan", "HDBSCAN"), ("umap", "UMAP")])
+def test_the_other_peers_are_taken_or_named(module, name):
     page = (ROOT / "docs/migration.md").read_text(encoding="utf-8")
-    names = not_taken(pytest.importorskip("hdbscan").HDBSCAN) - {"kwargs"}
+    names = not_taken(getattr(pytest.importorskip(module), name)) - {"kwargs"}
     assert not [name for name in names if f"`{name}`" not in page and f"`{name}=" not in page]

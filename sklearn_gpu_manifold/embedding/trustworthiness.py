@@ -91,9 +91,8 @@ def trust_of_rows(
         scan = functools.partial(device.for_each_team, *given, width=1)
         ranks = _ranks_by_scans(device, scan, data.dtype, neighbors, n_fitted, is_new)
     else:
-        ranks = ranks_in_lines(
-            device, Lines(data.values, n_fitted), neighbors, None if is_new else 0
-        )
+        lines = Lines(data.values, n_fitted)
+        ranks = ranks_in_lines(device, lines, neighbors, None if is_new else 0)
     # Ranks beyond k are penalised. A tie has the mean penalty of the ranks that it spans.
     low, high = (np.maximum(counts - float(k), 0) for counts in ranks)
     penalties = (high - low) * (high + low + 1) / (2.0 * np.maximum(ranks.within - ranks.nearer, 1))

@@ -50,7 +50,9 @@ def conditional_affinities(
 
 def joint_affinities(device: Device, conditional: Csr) -> Csr:
     """The symmetric affinities, which sum to 1."""
-    return symmetrize(device, conditional, ScaledSum(0.5 / conditional.n_rows))
+    n_rows = conditional.n_rows
+    row_length = conditional.indices.size // n_rows
+    return symmetrize(device, conditional, ScaledSum(0.5 / n_rows), row_length)
 
 
 @kernel

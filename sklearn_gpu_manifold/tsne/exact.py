@@ -22,7 +22,7 @@ from ..backend import (
     kernel,
     private_array,
 )
-from .pairs import AXES_AT_ONCE, ZERO, Repulsion, Space, Step, three_gaps
+from .pairs import AXES_AT_ONCE, ONE, ZERO, Repulsion, Space, Step, three_gaps
 
 _TILE_VALUES = 4096  # 16 KiB of local memory for the sources, and at most as much for the sums
 _CHUNK = 64  # sources whose pushes a lane keeps, past three dimensions
@@ -144,12 +144,14 @@ def _load_tile(item: Item, space: Space, tiling: _Tiling, sources: Array, count:
 @device_function
 def _add_in_registers(space: Space, stripe: _Stripe, here: Array, sums: Array) -> None:
     x = y = z = total = ZERO
+    past_own = -np.float32(stripe.own)  # a float: LLVM would count an integer in 64-bit lanes
     for source in range(stripe.length):
         dx, dy, dz = three_gaps(here, advance(stripe.values, source), stripe.pitch, 0, space.n_axes)
         similarity, falloff = space.pair_terms(dx * dx + dy * dy + dz * dz)
         push = similarity * falloff
         x, y, z = x + push * dx, y + push * dy, z + push * dz
-        total += similarity if np.int32(source) != stripe.own else ZERO
+        total += similarity if past_own else ZERO
+        past_own += ONE
     sums[0] += total
     sums[1] += x
     if space.n_axes > 1:

@@ -44,8 +44,8 @@ _HALF, _SIXTH = np.float32(1 / 2), np.float32(1 / 6)
 _MOST_POINTS_IN_32_BITS = 2**20
 _BITS_IN_64 = 24  # of a charge, where totals have 64: all that float32 resolves
 _HEAVIEST_SHARE = 0.45  # of a charge on one node: (2/3)², and room for rounding
-# Work that repays waking one more thread of a CPU.
-_POINTS_PER_COPY, _NODES_PER_PART = 8192, 131072
+# One more copy of the grid pays on a CPU if it takes this many points, and one for so many nodes.
+_POINTS_PER_COPY, _NODES_PER_POINT = 1024, 16
 _MOST_COPIES = 16
 _BLOCK = 128  # points in local memory at once
 _SHARE_PITCH = _BLOCK + 8  # puts a point's shares in different banks
@@ -94,13 +94,14 @@ class Grid:
         bits = math.floor(31 - math.log2(_HEAVIEST_SHARE * n_points)) if small else _BITS_IN_64
         self._unit_charge = 2.0**bits
         # A CPU's atomics are slow, so each of its threads fills a copy of its own.
-        self._is_shared = device.max_lanes > 1
-        n_copies = min(device.concurrency, -(-n_points // _POINTS_PER_COPY), _MOST_COPIES)
+        self._is_shared = device.is_wide
+        n_nodes = layout.rows * layout.columns
+        points_per_copy = max(_POINTS_PER_COPY, n_nodes // _NODES_PER_POINT)
+        n_copies = min(device.concurrency, -(-n_points // points_per_copy), _MOST_COPIES)
         shape = 1 if self._is_shared else n_copies, layout.rows, layout.columns
         self._charges = device.zeros(shape, np.int32 if small else np.int64)
         self._n_spreaders = -(-n_points // _BLOCK) if self._is_shared else n_copies
-        n_parts = min(device.concurrency, -(-self._charges.size // _NODES_PER_PART))
-        self._n_collectors = layout.rows if device.is_wide else n_parts
+        self._n_collectors = layout.rows if device.is_wide else min(device.concurrency, layout.rows)
 
     def repel(self, device: Device, points: Array, out: Repulsion) -> None:
         """Write the repulsion of the points on one another."""
@@ -112,7 +113,7 @@ class Grid:
             *(layout, points, n_points, n_axes, self._n_spreaders, self._unit_charge),
             *(Static(self._is_shared), self._charges),
             *(Local(np.int32, _BLOCK), Local(np.int32, SUPPORT**2 * _SHARE_PITCH)),
-            lanes=_BLOCK,
+            lanes=_BLOCK if self._is_shared else 1,
         )
         device.for_each_group(
             _collect,

@@ -69,21 +69,21 @@ def optimize(
 
     Their rows may be renumbered in place.
     """
-    descent = _Descent(device, space, planner, affinities, start)
+    descent = _Descent(device, space, planner, affinities, start, phases[-1].stop)
     for phase in phases:
         if descent.iteration < phase.stop:
-            _run_phase(descent, phase, checks, phases[-1].stop)
+            _run_phase(descent, phase, checks)
     return Result(descent.embedding(), descent.final_divergence(), descent.iteration)
 
 
-def _run_phase(descent: _Descent, phase: Phase, checks: Checks, last_stop: int) -> None:
+def _run_phase(descent: _Descent, phase: Phase, checks: Checks) -> None:
     log = functools.partial(_logger.log, checks.log_level)
     descent.begin(phase.rates)
     best, best_iteration = math.inf, descent.iteration
     while (check := (descent.iteration // checks.interval + 1) * checks.interval) <= phase.stop:
         descent.run_to(check)
         objective, divergence, norm = descent.progress()
-        count_steps(check, last_stop)
+        count_steps(check, descent.last_stop)
         log("Iteration %d: divergence %.7f, gradient norm %.7f.", check, divergence, norm)
         if objective < best:
             best, best_iteration = objective, check
@@ -100,7 +100,13 @@ class _Descent:
     """The points and their motion. A step reads one buffer of points and writes the other."""
 
     def __init__(
-        self, device: Device, space: Space, planner: Planner, affinities: Csr, start: NDArray[Any]
+        self,
+        device: Device,
+        space: Space,
+        planner: Planner,
+        affinities: Csr,
+        start: NDArray[Any],
+        last_stop: int,
     ) -> None:
         self._device, self._space, self._planner = device, space, planner
         self._affinities = affinities
@@ -112,7 +118,7 @@ class _Descent:
         self._renumberings = list(_RENUMBERINGS) if is_sorted else []
         self._repulsion = Repulsion.empty(device, points)
         self._sum = Summation(device, *points.shape)
-        self.iteration = 0
+        self.iteration, self.last_stop = 0, last_stop
 
     @property
     def _points(self) -> Array:
@@ -130,7 +136,7 @@ class _Descent:
             if self._renumberings and self.iteration >= self._renumberings[0]:
                 del self._renumberings[0]
                 self._renumber()
-            method, length = self._planner.plan(self._points, stop - self.iteration)
+            method, length = self._plan(stop - self.iteration)
             if method is not self._method:
                 self._method, self._steps = method, self._recorded(method)
             for _ in range(length):
@@ -145,7 +151,7 @@ class _Descent:
 
     def final_divergence(self) -> float:
         """The divergence of the points as they lie."""
-        self._planner.plan(self._points, 1)[0].repel(self._device, self._points, self._repulsion)
+        self._plan(1)[0].repel(self._device, self._points, self._repulsion)
         return sum(self._measure(self._points)[:2])
 
     def embedding(self) -> NDArray[np.float32]:
@@ -153,6 +159,9 @@ class _Descent:
         embedding = np.empty(self._points.shape, np.float32)
         embedding[self._rows] = self._device.download(self._points)
         return embedding
+
+    def _plan(self, most_iterations: int) -> tuple[Method, int]:
+        return self._planner.plan(self._points, most_iterations, self.iteration / self.last_stop)
 
     def _renumber(self) -> None:
         """Sort the points along a Morton curve. In place, so that recorded steps stay valid."""

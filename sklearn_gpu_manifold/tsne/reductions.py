@@ -10,8 +10,11 @@ from numpy.typing import NDArray
 from ..backend import (
     Array,
     Device,
+    Scalar,
+    Static,
     Team,
     advance,
+    device_function,
     kernel,
     team_lane,
     team_max,
@@ -43,8 +46,9 @@ class Summation:
         """One row of totals, valid until the next call."""
         terms, block_rows = Totals(matrix, vector), _block_rows(device)
         for sums in self._levels:
-            count, shape = sums.matrix.size + sums.vector.size, terms.matrix.shape
-            device.for_each_team(_sum_block, count, terms, *shape, block_rows, sums, width=32)
+            n_rows, width = terms.matrix.shape
+            arguments = terms, n_rows, Static(width), block_rows, sums
+            device.for_each_team(_sum_block, len(sums.vector) * (width + 1), *arguments, width=32)
             terms = sums
         return terms
 
@@ -70,16 +74,22 @@ def _sum_block(
 ) -> None:
     """A team owns one column of a block of rows. The column after the last is the vector."""
     block, column = index // (width + 1), index % (width + 1)
-    values, stride, out = terms.vector, 1, advance(sums.vector, block)
-    if column < width:
-        values, stride = advance(terms.matrix, column), width
+    start, stop = block * block_rows, min((block + 1) * block_rows, n_rows)
+    if column < width:  # two calls, so that each has a fixed stride and vectorises
+        total = _strided_sum(team, advance(terms.matrix, column), width, start, stop)
         out = advance(sums.matrix, block * width + column)
-    total = ZERO
-    for row in team_share(team, block * block_rows, min((block + 1) * block_rows, n_rows)):
-        total += values[row * stride]
-    total = team_sum(team, total)
+    else:
+        total, out = _strided_sum(team, terms.vector, 1, start, stop), advance(sums.vector, block)
     if team_lane(team) == 0:
         out[0] = total
+
+
+@device_function
+def _strided_sum(team: Team, values: Array, stride: int, start: int, stop: int) -> Scalar:
+    total = ZERO
+    for row in team_share(team, start, stop):
+        total += values[row * stride]
+    return team_sum(team, total)
 
 
 @kernel

@@ -36,11 +36,14 @@ _LONGEST_ROUND, _GROWTH_PER_ROUND = 25, 0.1
 _SLACK = 0.02  # of the extent: a little more area, for fewer new grids
 
 # The number of points up to which all pairs are quickest, on a CPU and on a GPU.
-_ALL_PAIRS_BEAT_GRID = 2000, 5000
-_ALL_PAIRS_BEAT_TREE = 2000, 20_000
+_ALL_PAIRS_BEAT_GRID = 1000, 5000
+_ALL_PAIRS_BEAT_TREE = 2500, 20_000
+# Where a CPU can afford all pairs, "auto" leaves the grid after this share of the iterations. The
+# grid softens the push between close points, and the rest wins back the divergence that this costs.
+_SHARE_ON_GRID = 0.75
 _SMALLEST_TREE = 64
-# Past this many nodes a point, the tree is quicker than the grid.
-_NODES_PER_POINT = 16
+# Past this many nodes a point, the tree is quicker than the grid, on a CPU and on a GPU.
+_NODES_PER_POINT = 32, 16
 # A grid with this many nodes a side is always affordable, on a CPU and on a GPU.
 _AFFORDABLE_SIDE = 512, 2048
 _LONGEST_SIDE = 2048  # also of a thin grid; more only past this number of points squared
@@ -86,10 +89,12 @@ class Planner:
             and n_points > _ALL_PAIRS_BEAT_GRID[gpu]
         ):
             least = _AFFORDABLE_SIDE[gpu] ** 2 if gpu or method == "fft" else 0
-            self._most_nodes = max(_NODES_PER_POINT * n_points, least)
+            self._most_nodes = max(_NODES_PER_POINT[gpu] * n_points, least)
         # Heavier tails make a narrower peak.
         self._spacing = _SPACING * min(math.sqrt(2 / (space.exponent + 1) / space.inverse_scale), 1)
-        self._most_stretch = _MOST_STRETCH if method == "auto" and not gpu else 1
+        is_cpus_choice = method == "auto" and not gpu
+        self._most_stretch = _MOST_STRETCH if is_cpus_choice else 1
+        self._share_on_grid = _SHARE_ON_GRID if is_cpus_choice and all_pairs else 1
         self._grid: Grid | None = None
         self.restart()
 
@@ -98,9 +103,9 @@ class Planner:
         self._box: NDArray[np.float64] | None = None
         self._round = 1
 
-    def plan(self, points: Array, most_iterations: int) -> tuple[Method, int]:
+    def plan(self, points: Array, most_iterations: int, share_done: float) -> tuple[Method, int]:
         """The method for the next round of iterations, and the round's length."""
-        if not self._most_nodes:
+        if not self._most_nodes or share_done > self._share_on_grid:
             return self._gridless, most_iterations
         box = bounding_box(self._device, points)
         extent = float((box[1] - box[0]).max())

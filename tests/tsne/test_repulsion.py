@@ -21,9 +21,9 @@ def clusters(n_points, n_axes, scale=1.0):
     return np.float32(points * scale)
 
 
-def planned(device, points, method, dof=None, angle=0.5):
+def planned(device, points, method, dof=None, angle=0.5, share_done=0):
     planner = Planner(device, Space.of(points.shape[1], dof), len(points), method, angle)
-    return planner.plan(device.upload(points), 1)[0]
+    return planner.plan(device.upload(points), 1, share_done)[0]
 
 
 def repel(device, method, points):
@@ -139,6 +139,15 @@ def test_grid(device, n_axes, scale, dof, tolerance):
     assert errors(device, grid, points, dof) == [force_error, similarity_error]  # left clean
 
 
+def test_the_shared_grid_of_a_wide_device(device, monkeypatch):
+    points = clusters(1501, 2)
+    layout = planned(device, points, "fft").layout
+    expected = repel(device, Grid(device, Space.of(2), layout, len(points)), points)
+    monkeypatch.setattr(type(device), "is_wide", True)
+    found = repel(device, Grid(device, Space.of(2), layout, len(points)), points)
+    assert max(map(relative_error, found, expected)) < 1e-6
+
+
 def test_no_point_repels_itself_on_the_grid(device):
     points = np.float32([[0.13, 0.21], [40.4, 0.7], [3.3, 37.9]])
     assert max(errors(device, planned(device, points, "fft"), points)) < 0.02
@@ -166,6 +175,15 @@ def test_grid_hands_over_when_points_spread_far(device, method, n_axes):
     chosen = planned(device, points, method)
     assert not isinstance(chosen, Grid)
     assert max(errors(device, chosen, points)) < 0.03
+
+
+def test_a_small_fit_on_a_cpu_ends_on_all_pairs():
+    def kinds(n_points, method):
+        device, points = select_device("cpu"), clusters(n_points, 2)
+        return [type(planned(device, points, method, share_done=share)) for share in (0, 1)]
+
+    assert kinds(1500, "auto") == [Grid, AllPairs]
+    assert kinds(1500, "fft") == kinds(3000, "auto") == [Grid, Grid]
 
 
 @pytest.mark.parametrize("method", ["fft", "barnes_hut"])

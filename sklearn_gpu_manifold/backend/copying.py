@@ -21,9 +21,9 @@ _TILE_ROWS, _TILE_COLUMNS = 256, 8  # more columns may all fall into one set of 
 def mapped_empty(cpu: Device, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """`np.empty`, with its pages there. Threads that first wrote to one would each clear it."""
     array = np.empty(shape, dtype)
-    lead = array.ctypes.data % _HUGE_PAGE
-    n_pages, flat = -(-(lead + array.nbytes) // _HUGE_PAGE), array.reshape(-1).view(np.uint8)
-    cpu.for_each_group(_touch_pages, n_pages, lead, flat.size, flat)
+    skew = array.ctypes.data % _HUGE_PAGE
+    n_pages, flat = -(-(skew + array.nbytes) // _HUGE_PAGE), array.reshape(-1).view(np.uint8)
+    cpu.for_each_group(_touch_pages, n_pages, skew, flat.size, flat)
     return array
 
 
@@ -45,9 +45,9 @@ def in_c_order(matrix: NDArray[Any], dtype: DTypeLike, n_jobs: int | None) -> ND
 
 
 @kernel
-def _touch_pages(item: Item, lead: int, size: int, values: Array) -> None:
-    """One lane owns a huge page. The array starts `lead` bytes into the first."""
-    start = group_id(item) * _HUGE_PAGE - lead
+def _touch_pages(item: Item, skew: int, size: int, values: Array) -> None:
+    """One lane owns a huge page. The array starts `skew` bytes into the first."""
+    start = group_id(item) * _HUGE_PAGE - skew
     for index in range(max(start, 0), min(start + _HUGE_PAGE, size), _PAGE):
         values[index] = 0
 

@@ -1,7 +1,9 @@
 """The CPU's helper threads, with more of them than this machine may have cores."""
 
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -88,3 +90,21 @@ def test_a_recording_of_nothing_does_nothing(cpu):
     counts = np.zeros(2, np.int64)
     cpu.record_launches(lambda cpu: cpu.for_each_group(meet, 0, 0, 0, counts))()
     assert not counts.any()
+
+
+@pytest.mark.parametrize("start", [mock.Mock(side_effect=RuntimeError), threading.Thread.run])
+def test_the_leader_works_alone_if_threads_do_not_start_or_are_green(cpu, monkeypatch, start):
+    alone = crew.Crew()
+    monkeypatch.setattr(device, "crew", lambda: alone)
+    monkeypatch.setattr(threading.Thread, "start", start)
+    ping_pong(cpu, 3)
+
+
+def test_leaders_at_once_each_get_their_helpers(cpu, monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: N_THREADS)
+    fresh, counts = crew.Crew(), np.zeros(2, np.int64)
+    monkeypatch.setattr(device, "crew", lambda: fresh)
+    cpu.concurrency = 2
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda _: cpu.for_each_group(meet, 2, 4, 10**9, counts), range(2)))
+    assert counts[1] == 4

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import itertools
@@ -15,10 +16,10 @@ from llvmlite import binding as llvm
 
 from ..cache import cached_binary, toolchain
 from ..signature import Signature
-from ..threads import fork_safe_lock
+from ..threads import fork_safe_lock, interrupts_deferred
 from .machine import load_object, processor
 from .native import held_lock, system_functions
-from .seats import HEADER, LOCK, SEAT_WORDS, help_for_ever, lead
+from .seats import HEADER, LOCK, N_SEATS, SEAT_WORDS, help_for_ever, lead
 
 # Indices in a span. They depend on nothing else, so the thread count cannot change a result.
 _SPAN = {"items": 1024, "teams": 64, "groups": 1}
@@ -67,33 +68,48 @@ class Crew:
 
     def __init__(self) -> None:
         self._seats = np.zeros((os.cpu_count() or 1, SEAT_WORDS), np.int64)
-        self._n_threads = 1
+        self._n_hired = 0
+        self._demands: list[int] = []  # the helpers that each running launch may have
         self._lead = self._loaded(lead)
         self._help = self._loaded(help_for_ever)
 
     def run(self, jobs: list[Job], n_threads: int) -> None:
         """Run chained jobs to their end. After Ctrl-C, every thread stops at its next span."""
-        if self._n_threads < n_threads:
-            self._hire(n_threads)
-        chain, address = jobs[0], ctypes.addressof(jobs[0])
-        chain.current, chain.is_abandoned = address, False
+        chain = jobs[0]
+        chain.current, chain.is_abandoned, chain.failed = ctypes.addressof(chain), False, 0
+        self._demands.append(n_threads - 1)
         try:
-            while chain.current:
-                self._lead(address, address + 1)
+            if self._n_hired < (n_wanted := min(sum(self._demands), len(self._seats) - 1)):
+                self._hire(n_wanted)
+            self._finish(chain)
         finally:
             if chain.current:
                 chain.is_abandoned = True
-                self._lead(address, address + 1)
-        if chain.has_failed:
-            *_, failed = (job for job in jobs if job.has_failed)
-            raise RuntimeError(f"The kernel {type(failed).__name__} failed.")
+                self._finish(chain)
+            self._demands.remove(n_threads - 1)
+        if chain.failed:
+            (name,) = (type(job).__name__ for job in jobs if ctypes.addressof(job) == chain.failed)
+            raise RuntimeError(f"The kernel {name} failed.")
 
-    def _hire(self, n_threads: int) -> None:
-        with _hiring:
-            for number in range(self._n_threads, min(n_threads, len(self._seats))):
-                self._seats[number, LOCK], self._seats[0, 0] = held_lock(), number
-                self._n_threads, name = number + 1, f"sklearn-gpu-manifold-{number}"
-                threading.Thread(None, self._help, name, (number, number + 1), daemon=True).start()
+    def _finish(self, chain: Job) -> None:
+        """Written out in `run`, this loop could let Ctrl-C past the `finally` in Python 3.13."""
+        address = ctypes.addressof(chain)
+        while chain.current:
+            self._lead(address, address + 1)  # a range of one index
+
+    def _hire(self, n_wanted: int) -> None:
+        """A seat whose thread cannot start stays empty, which leaves more work to the others."""
+        with _hiring, interrupts_deferred():
+            for number in range(self._n_hired + 1, n_wanted + 1):
+                self._seats[number, LOCK] = held_lock()
+                self._n_hired = self._seats[0, N_SEATS] = number
+                arguments, name = (number, threading.get_native_id()), f"{__package__}-{number}"
+                with contextlib.suppress(RuntimeError):
+                    threading.Thread(None, self._serve, name, arguments, daemon=True).start()
+
+    def _serve(self, number: int, hirer: int) -> None:
+        if threading.get_native_id() != hirer:  # gevent's threads are not the system's
+            self._help(number, number + 1)
 
     def _loaded(self, function: Callable[..., None]) -> Callable[[int, int], int]:
         """A function of `seats.py`, which is called on a range of one index, as a kernel is."""

@@ -5,7 +5,7 @@ launches it, invites *helpers* by writing the job's address into their seats. Al
 indices from the job's counter. The leader then takes back the invitations that were not taken up,
 so it never waits for a thread that is slow to wake.
 
-The crew is an array of seats. The first word of row 0 counts them, and each other row is a seat.
+The crew is an array with a row for each seat, from 1 on. Row 0 says how many are in use.
 """
 
 from __future__ import annotations
@@ -24,17 +24,18 @@ from .native import (
 )
 
 # A job's header. `next` is the address of the job to run after it, or 0. The first job of such a
-# chain also says which one is `current`, and whether the rest `is_abandoned`.
+# chain also says which one is `current`, whether the rest `is_abandoned`, and which one `failed`.
 HEADER = (
-    *("entry", "span", "count", "most_helpers", "next", "current", "is_abandoned", "has_failed"),
+    *("entry", "span", "count", "most_helpers", "next", "current", "is_abandoned", "failed"),
     *("n_claimed", "n_helpers", "last_seat", "has_sleepers"),
 )
-_ENTRY, _SPAN, _COUNT, _MOST_HELPERS, _NEXT, _CURRENT, _IS_ABANDONED, _HAS_FAILED = range(8)
+_ENTRY, _SPAN, _COUNT, _MOST_HELPERS, _NEXT, _CURRENT, _IS_ABANDONED, _FAILED = range(8)
 _N_CLAIMED, _N_HELPERS, _LAST_SEAT, _HAS_SLEEPERS = range(8, len(HEADER))
 _HEADER_BYTES = 8 * len(HEADER)
 
 # A seat's first word is 0 or a job's address, plus one of these flags or none.
 _BUSY, _ASLEEP = 1, 2
+N_SEATS = 0  # the word of row 0
 LOCK = 1  # the word with the lock on which its helper sleeps
 SEAT_WORDS = 16  # so that no two seats share a cache line
 
@@ -51,12 +52,12 @@ def _since(started: int) -> int:
 
 @device_function
 def _take_span(address: int) -> bool:
-    """Run the job's next span. False if there was none."""
+    """Run the job's next span, if there is one, and say whether more may be left."""
     job = words_at(address)
     start = atomic_add(job, _N_CLAIMED, job[_SPAN])
     stop = min(start + job[_SPAN], job[_COUNT])
     if start < stop and call_entry(job[_ENTRY], address + _HEADER_BYTES, start, stop):
-        job[_HAS_FAILED] = 1
+        job[_FAILED] = address
     return stop < job[_COUNT]
 
 
@@ -64,7 +65,7 @@ def _take_span(address: int) -> bool:
 def _wake(crew: Array, address: int, n_wanted: int) -> None:
     """Wake so many of the job's sleeping helpers. Each wakes more, so the leader pays for one."""
     number, asleep = 1, address + _ASLEEP
-    while n_wanted and number <= crew[0]:
+    while n_wanted and number <= crew[N_SEATS]:
         seat = advance(crew, number * SEAT_WORDS)
         if atomic_load(seat) == asleep and compare_and_swap(seat, asleep, address):
             release(seat[LOCK])
@@ -76,14 +77,14 @@ def _wake(crew: Array, address: int, n_wanted: int) -> None:
 def _invite(crew: Array, address: int) -> None:
     """Fill the job's places from the free seats. Other leaders may hold some."""
     job, number = words_at(address), 1
-    while job[_N_HELPERS] < job[_MOST_HELPERS] and number <= crew[0]:
+    while job[_N_HELPERS] < job[_MOST_HELPERS] and number <= crew[N_SEATS]:
         seat = advance(crew, number * SEAT_WORDS)
         state = atomic_load(seat)
         if state == _ASLEEP:
             job[_HAS_SLEEPERS] = 1
         if state > _ASLEEP:
             number += 1
-        elif compare_and_swap(seat, state, address + state):
+        elif compare_and_swap(seat, state, address + state):  # either way, the seat is read again
             job[_N_HELPERS] += 1
             job[_LAST_SEAT] = max(job[_LAST_SEAT], number)
     if job[_HAS_SLEEPERS]:
@@ -124,8 +125,8 @@ def lead(first: int, crew: Array) -> None:
             if _since(started) > _UNINTERRUPTED:
                 return
         _dismiss(crew, address)
-        chain[_HAS_FAILED] |= job[_HAS_FAILED]
-        chain[_CURRENT] = 0 if chain[_IS_ABANDONED] or job[_HAS_FAILED] else job[_NEXT]
+        job[_FAILED], chain[_FAILED] = 0, job[_FAILED]
+        chain[_CURRENT] = 0 if chain[_IS_ABANDONED] or chain[_FAILED] else job[_NEXT]
         if _since(started) > _UNINTERRUPTED:
             return
 
@@ -134,7 +135,7 @@ def lead(first: int, crew: Array) -> None:
 def help_for_ever(number: int, crew: Array) -> None:
     """Work on whatever job comes to this seat."""
     seat, idle_from = advance(crew, number * SEAT_WORDS), nanoseconds()
-    while crew[0]:
+    while True:
         address, waited = atomic_load(seat), _since(idle_from)
         if address and compare_and_swap(seat, address, address + _BUSY):
             if words_at(address)[_HAS_SLEEPERS]:

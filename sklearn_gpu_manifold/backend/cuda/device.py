@@ -34,7 +34,7 @@ _GROUPS_PER_MULTIPROCESSOR = 16
 # A wait spins for this long, since some hosts cannot sleep for under a millisecond. It then sleeps
 # for shares of its length so far, by which it may end late.
 _SECONDS_SPINNING, _SLEPT_SHARE = 0.1, 0.002
-_INLINE_BYTES = 2**16  # the driver takes these into its queue at once, with no pinned copy
+_INLINE_BYTES = 2**16  # of pageable memory, which the driver copies into its queue at once
 _NOT_READY = 600  # cudaErrorNotReady
 _PROGRAMS: dict[int, dict[Signature, Any]] = defaultdict(dict)
 _properties = functools.cache(cupy.cuda.runtime.getDeviceProperties)
@@ -101,6 +101,7 @@ class CudaDevice(Device):
     def upload(self, array: NDArray[Any]) -> Array:
         host = np.require(array, requirements=["C", "E"])
         if host.nbytes >= STAGED_BYTES:
+            self.synchronize()  # or its own waits, which are deaf to Ctrl-C, could be long
             return staged_upload(host, self.n_jobs)
         if host.nbytes > _INLINE_BYTES:
             return cupy.asarray(host)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import itertools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import cupy
@@ -28,12 +28,19 @@ _CHUNK_BYTES = 2**24  # small enough to stay in the host's cache between its two
 _FEWEST_CHUNKS = 4  # the threads copy one while the bus copies another
 _N_STAGES = 3
 _MOST_THREADS = 16  # enough for the bus, even on hosts whose cores copy slowly
-_lock = threading.Lock()
+_locks: dict[int, Any] = {}  # one for the stages of each device
 
 
 class _Stage(NamedTuple):
     buffer: NDArray[np.uint8]
     copied: Any  # an event: the end of the bus's last use of the buffer
+
+    def start(self, copy: Callable[..., None], n_bytes: int) -> None:
+        """Queue a copy from or to the buffer on the current stream."""
+        try:
+            copy(self.buffer.ctypes.data, n_bytes, cupy.cuda.get_current_stream())
+        finally:
+            self.copied.record()
 
 
 @functools.cache
@@ -55,29 +62,26 @@ def _copier(n_jobs: int | None) -> Device:
 
 def staged_upload(host: NDArray[Any], n_jobs: int | None) -> Any:
     """A C-contiguous host array on the current device, in the order of the current stream."""
-    array, stream = cupy.empty(host.shape, host.dtype), cupy.cuda.get_current_stream()
-    cpu = _copier(n_jobs)
-    with _lock:
+    array, cpu = cupy.empty(host.shape, host.dtype), _copier(n_jobs)
+    with _locks.setdefault(array.device.id, threading.Lock()):
         for stage, chunk, memory in _chunks(host, array):
             stage.copied.synchronize()
             copy_bytes(cpu, chunk, stage.buffer)
-            memory.copy_from_host_async(stage.buffer.ctypes.data, chunk.size, stream)
-            stage.copied.record(stream)
+            stage.start(memory.copy_from_host_async, chunk.size)
     return array
 
 
 def staged_download(array: Any, n_jobs: int | None) -> NDArray[Any]:
     """A C-contiguous device array on the host."""
-    cpu, stream = _copier(n_jobs), cupy.cuda.get_current_stream()
+    cpu = _copier(n_jobs)
     host = mapped_empty(cpu, array.shape, array.dtype)
     chunks = list(_chunks(host, array))
 
     def request(stage: _Stage, chunk: NDArray[np.uint8], memory: Any) -> None:
-        stream.wait_event(stage.copied)
-        memory.copy_to_host_async(stage.buffer.ctypes.data, chunk.size, stream)
-        stage.copied.record(stream)
+        stage.copied.synchronize()
+        stage.start(memory.copy_to_host_async, chunk.size)
 
-    with _lock:
+    with _locks.setdefault(array.device.id, threading.Lock()):
         request(*chunks[0])
         for (stage, chunk, _), following in itertools.zip_longest(chunks, chunks[1:]):
             if following:

@@ -56,10 +56,10 @@ def test_a_newer_format_is_refused(estimator, monkeypatch):
 
 
 def test_a_dpctl_queue_survives_clone_and_pickle(device):
-    if not hasattr(device, "_queue"):
+    if not hasattr(device, "queue"):
         pytest.skip("not a SYCL device")
-    model = clone(KNeighborsTransformer(device=device._queue))
-    assert model.device is device._queue
+    model = clone(KNeighborsTransformer(device=device.queue))
+    assert model.device is device.queue
     loaded = pickle.loads(pickle.dumps(model.fit(X)))
     assert loaded.device == loaded.device_ == device.name
     assert_array_equal(loaded.kneighbors(), model.kneighbors())

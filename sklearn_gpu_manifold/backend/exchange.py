@@ -115,9 +115,9 @@ class _Dpnp(Origin):
         self._placement = {"sycl_queue": array.sycl_queue, "usm_type": array.usm_type}
         self.device_name = array.sycl_device.filter_string
 
-    def view(self, array: Any, device: Device) -> Array:
+    def view(self, array: Any, device: Any) -> Array:
         array.sycl_queue.wait()
-        return self._dpnp.asarray(array, sycl_queue=device.empty(0, np.int8).sycl_queue)
+        return self._dpnp.asarray(array, sycl_queue=device.queue)
 
     def to_host(self, array: Any) -> Any:
         array.sycl_queue.wait()

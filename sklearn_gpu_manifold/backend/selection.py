@@ -77,7 +77,7 @@ def select_device(
     `"auto"` takes `home`, the device that holds the input, or goes by the `size` of the job.
     """
     if is_sycl_object(request):
-        device: Device = _backend("sycl").SyclDevice(request, n_jobs)
+        device: Device = _backend("sycl").sycl_device(request, n_jobs)
     elif request == "cpu":
         device = _backend("cpu").CpuDevice(n_jobs)
     elif request == "auto":
@@ -90,7 +90,7 @@ def select_device(
     elif isinstance(request, str) and (match := _CUDA_NAME.fullmatch(request)):
         device = _backend("cuda").CudaDevice(int(match[1] or 0), n_jobs)
     elif isinstance(request, str) and _SYCL_NAME.fullmatch(request):
-        device = _backend("sycl").SyclDevice(request, n_jobs)
+        device = _backend("sycl").sycl_device(request, n_jobs)
     else:
         raise ValueError(
             "The 'device' parameter must be 'auto', 'cpu', 'gpu', 'cuda', 'cuda:<number>', a dpctl "

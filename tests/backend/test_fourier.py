@@ -18,7 +18,7 @@ def test_convolution(device, rows, columns):
 
 
 def test_the_convolution_of_sycl_gpus(device):
-    if not hasattr(device, "_queue"):
+    if not hasattr(device, "queue"):
         pytest.skip("not a SYCL device")
     from sklearn_gpu_manifold.backend.sycl.fourier import SyclConvolution
 

@@ -7,7 +7,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sklearn_gpu_manifold.backend import (
-    Device,
     Local,
     Static,
     advance,
@@ -36,6 +35,7 @@ from sklearn_gpu_manifold.backend import (
     team_max,
     team_min,
     team_share,
+    team_squared_distance,
     team_sum,
     trailing_zeros,
 )
@@ -195,23 +195,51 @@ def test_recorded_steps_repeat(device):
     assert_array_equal(device.download(values), 3)
 
 
+@pytest.fixture(params=["own", "general"])
+def any_device(request, device):
+    """The device, and a SYCL CPU also through the code that a SYCL GPU runs."""
+    if request.param == "own":
+        return device
+    if type(device).__name__ != "SyclCpuDevice":
+        pytest.skip("not a SYCL CPU")
+    return type(device).__base__(device.queue)
+
+
 @pytest.mark.parametrize("dtype", [np.int32, np.int64, np.float32])
-def test_array_operations(device, dtype):
+def test_array_operations(any_device, dtype):
+    device = any_device
     host = rng.integers(-5, 5, 10_000).astype(dtype)
     keys = device.upload(host)
-    for order in device.argsort(keys), Device.argsort(device, keys):  # and the array library's own
-        assert_array_equal(device.download(order), np.argsort(host, kind="stable"))
+    assert_array_equal(device.download(device.argsort(keys)), np.argsort(host, kind="stable"))
     assert_array_equal(device.download(device.flatnonzero(keys)), np.flatnonzero(host))
     counts = device.upload(host.astype(np.int32))
     assert_array_equal(device.download(device.offsets(counts)), np.r_[0, np.cumsum(host)])
 
 
-def test_large_transfers(device):
-    host = rng.random((3001, 1001))
-    assert_array_equal(device.download(device.upload(host.T)), host.T)
+def test_transfers_of_large_strided_and_empty_arrays(any_device):
+    device, host = any_device, rng.random((3001, 1001))
+    uploaded = device.upload(host.T)
+    assert_array_equal(device.download(uploaded), host.T)
+    for part in np.s_[5:, 7], np.s_[::-3, 2:9], np.s_[4, 4], np.s_[3:3]:
+        assert_array_equal(device.download(uploaded[part]), host.T[part], strict=True)
+    assert_array_equal(device.download(device.full((0, 3), 1, np.int32)), np.ones((0, 3)))
 
 
-def test_offsets_of_flags_never_race_their_conversion(device):
+def test_a_long_sum_in_one_lane(any_device):
+    """A SYCL CPU vectorises this loop, and a SYCL GPU does not."""
+    device, rows = any_device, rng.random((2, 1003), np.float32)
+    result = device.empty(1, np.float32)
+    device.for_each_team(distance_between_rows, 1, device.upload(rows), 1003, result)
+    assert_allclose(device.download(result), np.square(rows[0] - rows[1]).sum(), rtol=1e-5)
+
+
+@kernel
+def distance_between_rows(team, _, rows, size, result):
+    result[0] = team_squared_distance(team, rows, advance(rows, size), size)
+
+
+def test_offsets_of_flags_never_race_their_conversion(any_device):
+    device = any_device
     for _ in range(30):
         flags = rng.integers(2, size=20_000, dtype=np.uint8)
         assert_array_equal(

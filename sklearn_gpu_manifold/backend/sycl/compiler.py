@@ -7,12 +7,14 @@ They let a kernel take plain pointers and be cached, which `call_kernel` allows 
 from __future__ import annotations
 
 from typing import Any
+from unittest import mock
 
 import numba_dpex
 import numpy as np
 from numba import extending, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
+from numba_dpex.kernel_api_impl.spirv import spirv_generator
 from numba_dpex.kernel_api_impl.spirv.overloads import _group_barrier_overloads as barriers
 from numba_dpex.kernel_api_impl.spirv.overloads import _index_space_id_overloads as indices
 from numba_dpex.kernel_api_impl.spirv.target import SPIRV_TARGET_NAME
@@ -23,6 +25,7 @@ from ..declarations import Item, device_function
 from ..intrinsics import COMMON_VOCABULARY, allocator, in_local_memory, on_stack, parameter_type
 from ..signature import Signature
 from ..vocabulary import float_bits
+from .compile_arithmetic import with_fused_products, with_vector_loops
 
 # numba-dpex lowers named tuples and ranges with code that only numba's CPU target imports.
 cpu_target.target_context.refresh()
@@ -30,8 +33,9 @@ cpu_target.target_context.refresh()
 _PRIVATE, _GLOBAL, _LOCAL = 0, 1, 3  # SPIR's address spaces
 _WORK_GROUP = 2  # SPIR-V's scope
 _FENCE = 0x10 | 0x100 | 0x200  # sequentially consistent, over local and global memory
-_OPTIONS = {"forceinline": True, "error_model": "numpy", "fastmath": {"contract"}}
+_OPTIONS = {"forceinline": True, "error_model": "numpy"}
 
+_translate = spirv_generator.llvm_to_spirv
 _barrier = barriers._intrinsic_barrier
 _global_index = indices._intrinsic_spirv_global_invocation_id
 _group_index = indices._intrinsic_spirv_workgroup_id
@@ -98,10 +102,11 @@ _DIALECT = Dialect(
 
 
 @global_compiler_lock
-def compile_spirv(signature: Signature) -> bytes:
+def compile_spirv(signature: Signature, vectorise: bool) -> bytes:
     """The name of the kernel's entry, a zero byte, and its SPIR-V.
 
     dpctl passes only whole allocations, so the entry ends with an offset for each pointer.
+    `vectorise` is for a CPU: see `with_vector_loops`.
     """
     parameters = signature.parameters()
     pointers = [number for number, (kind, _) in enumerate(parameters) if kind == "pointer"]
@@ -115,6 +120,14 @@ def compile_spirv(signature: Signature) -> bytes:
     entry = _DIALECT.entry(signature, template, global_id=_global_id, advance=vocabulary.advance)
     kinds = [parameter_type(*parameter, _GLOBAL) for parameter in parameters]
     compiler = numba_dpex.kernel(entry, inline_threshold=2, error_model="numpy")._compiler
-    compiled = compiler.compile((types.int64, *kinds, *[types.int64] * len(pointers)), types.void)
+
+    def translate(context: Any, module: Any, _: bytes) -> Any:
+        module = with_fused_products(module)
+        module = with_vector_loops(module) if vectorise else module
+        return _translate(context, module, module.as_bitcode())
+
+    with mock.patch.object(spirv_generator, "llvm_to_spirv", translate):
+        offsets = [types.int64] * len(pointers)
+        compiled = compiler.compile((types.int64, *kinds, *offsets), types.void)
     module = compiled.kernel_device_ir_module
     return bytes(module.kernel_name.encode() + b"\0" + module.kernel_bitcode)

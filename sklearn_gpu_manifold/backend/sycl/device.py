@@ -6,25 +6,25 @@ import ctypes
 import functools
 import os
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from ..cache import cached_binary, toolchain
 from ..cpu.device import CpuDevice
 from ..declarations import Array
-from ..device import Device, DeviceUnavailableError
+from ..device import Device, DeviceUnavailableError, Launch, Shape
 from ..fourier import Convolution
 from ..memory import free_host_memory
 from ..signature import Signature
 from ..tile import COLUMN_GRANULE, PORTABLE_TILE
+from .host_memory import ask_for_huge_pages, host_view
 from .runtime import dpctl, dpnp
 from .spirv import with_sub_groups
 
 _ITEMS_PER_GROUP = 64
-# One squad of lanes spares barriers, and many rows fill the tiles of a pruned search.
-_CPU_TILE = PORTABLE_TILE._replace(lanes=COLUMN_GRANULE, block_rows=256)
 _CPU_VECTOR_LANES = 8  # an AVX2 register, of which the tile then needs ten
 _C_TYPES = {"int64": ctypes.c_int64, "float32": ctypes.c_float, "float64": ctypes.c_double}
 _STARTED_IN_PROCESS = os.getpid()
@@ -70,37 +70,31 @@ def _queue(selector: Any) -> Any:
         ) from error
 
 
-class SyclDevice(Device):
+def sycl_device(selector: Any, n_jobs: int | None = None) -> SyclDevice:
     """The device of a filter string, a `dpctl.SyclDevice` or a `dpctl.SyclQueue`."""
+    _refuse_after_fork()
+    queue = selector if isinstance(selector, dpctl.SyclQueue) else _queue(selector)
+    return (SyclCpuDevice if queue.sycl_device.is_cpu else SyclDevice)(queue, n_jobs)
 
+
+class SyclDevice(Device):
+    """Any device, through one queue. Its settings are a GPU's."""
+
+    max_lanes = 256
+    tile = PORTABLE_TILE
     _library = dpnp
     _array_type = dpnp.ndarray
+    _packed = {"items": _ITEMS_PER_GROUP, "teams": _ITEMS_PER_GROUP}  # into one work-group
 
-    def __init__(self, selector: Any, n_jobs: int | None = None) -> None:
-        _refuse_after_fork()
-        self.n_jobs = n_jobs
-        self._queue = selector if isinstance(selector, dpctl.SyclQueue) else _queue(selector)
-        device = self._queue.sycl_device
+    def __init__(self, queue: Any, n_jobs: int | None = None) -> None:
+        device = queue.sycl_device
+        self.queue, self.n_jobs = queue, n_jobs
         self.name = device.filter_string
         self.description = device.name
         self.has_float64 = device.has_aspect_fp64
-        # A CPU runs a group's lanes in turn between barriers, so wide groups only add state.
-        self.max_lanes = PORTABLE_TILE.lanes if device.is_cpu else 256
-        self.tile = _CPU_TILE if device.is_cpu else PORTABLE_TILE
         self.concurrency = device.max_compute_units
-        # Teams run loops of unequal lengths, which a CPU should not vectorise across: it is slower.
-        self._packed = {
-            "items": _ITEMS_PER_GROUP,
-            "teams": 2 if device.is_cpu else _ITEMS_PER_GROUP,
-        }
-        self._placement = {"sycl_queue": self._queue}
-        self._programs = _PROGRAMS[self._queue.sycl_context, device]
-
-    def argsort(self, keys: Array) -> Array:
-        """A CPU sorts in NumPy, which is some twenty times quicker there than dpctl."""
-        if not self._queue.sycl_device.is_cpu:
-            return super().argsort(keys)
-        return self.upload(CpuDevice(1).argsort(self.download(keys)))
+        self._placement = {"sycl_queue": queue}
+        self._programs = _PROGRAMS[queue.sycl_context, device, type(self)]
 
     def offsets(self, counts: Array) -> Array:
         """Convert first: dpctl 0.17's running sum can start before its own conversion has ended."""
@@ -113,35 +107,53 @@ class SyclDevice(Device):
         return np.asarray(dpnp.asnumpy(array))
 
     def convolution(self, rows: int, columns: int) -> Convolution:
-        from .fourier import HostConvolution, SyclConvolution
+        from .fourier import SyclConvolution
 
-        kind = HostConvolution if self._queue.sycl_device.is_cpu else SyclConvolution
-        return kind(rows, columns, self)
+        return SyclConvolution(rows, columns, self)
 
     def _free_memory(self) -> int:
         """SYCL does not say how much of a GPU's memory is in use, so count on nine tenths."""
-        device = self._queue.sycl_device
-        return free_host_memory() if device.is_cpu else int(0.9 * device.global_mem_size)
+        return int(0.9 * self.queue.sycl_device.global_mem_size)
 
     def _load(self, signature: Signature) -> _Program:
+        return self._program(signature, *self._compiled(signature, vectorise=False))
+
+    def _compiled(self, signature: Signature, vectorise: bool) -> tuple[str, bytes]:
+        """The name of the kernel's entry, and its SPIR-V."""
+
         def build() -> bytes:
             from .compiler import compile_spirv
 
-            return compile_spirv(signature)
+            return compile_spirv(signature, vectorise)
 
-        binary = cached_binary(signature, toolchain("sycl", "numba", "numba-dpex"), build)
-        name, _, spirv = binary.partition(b"\0")
-        if self.tile is _CPU_TILE and signature.width == _CPU_TILE.lanes:
-            spirv = with_sub_groups(spirv, _CPU_VECTOR_LANES)  # or it may not be vectorised at all
-        program = dpctl.program.create_program_from_spirv(self._queue, spirv)
+        target = f"{toolchain('sycl', 'numba', 'numba-dpex')} {vectorise}"
+        name, _, spirv = cached_binary(signature, target, build).partition(b"\0")
+        return name.decode(), spirv
+
+    def _program(self, signature: Signature, name: str, spirv: bytes) -> _Program:
+        program = dpctl.program.create_program_from_spirv(self.queue, spirv)
         scalars = [
             _C_TYPES[dtype] if kind == "scalar" else None for kind, dtype in signature.parameters()
         ]
-        return _Program(program.get_sycl_kernel(name.decode()), scalars, program)
+        return _Program(program.get_sycl_kernel(name), scalars, program)
 
     def _launch(
         self, program: _Program, signature: Signature, count: int, values: list[Any]
     ) -> None:
+        self.queue.submit(*self._submission(program, signature, count, values)).wait()
+
+    def _replay(self, launches: list[Launch]) -> Callable[[], None]:
+        submissions = [self._submission(*launch) for launch in launches]
+
+        def replay() -> None:
+            for submission in submissions:
+                self.queue.submit(*submission).wait()
+
+        return replay
+
+    def _submission(
+        self, program: _Program, signature: Signature, count: int, values: list[Any]
+    ) -> tuple[Any, ...]:
         arguments, offsets = [ctypes.c_int64(count)], []
         for value, scalar in zip(values, program.scalars, strict=True):
             if scalar:
@@ -151,4 +163,60 @@ class SyclDevice(Device):
                 offsets.append(ctypes.c_int64(value.get_array()._element_offset))
         lanes = self._packed.get(signature.style, signature.width)
         groups = -(-count * signature.width // lanes)
-        self._queue.submit(program.kernel, arguments + offsets, [groups * lanes], [lanes]).wait()
+        return program.kernel, arguments + offsets, [groups * lanes], [lanes]
+
+
+class SyclCpuDevice(SyclDevice):
+    """A CPU. NumPy fills, copies and sorts its arrays, several times sooner than dpnp would."""
+
+    # It runs a group's lanes in turn between barriers, so wide groups only add state.
+    max_lanes = PORTABLE_TILE.lanes
+    # One squad of lanes spares barriers, and many rows fill the tiles of a pruned search.
+    tile = PORTABLE_TILE._replace(lanes=COLUMN_GRANULE, block_rows=256)
+    # Teams run loops of unequal lengths, which it should not vectorise across: that is slower.
+    _packed = {"items": _ITEMS_PER_GROUP, "teams": 2}
+
+    def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
+        array = super().empty(shape, dtype)
+        ask_for_huge_pages(array)
+        return array
+
+    def zeros(self, shape: Shape, dtype: DTypeLike) -> Array:
+        return self.full(shape, 0, dtype)
+
+    def full(self, shape: Shape, value: float, dtype: DTypeLike) -> Array:
+        array = self.empty(shape, dtype)
+        host_view(array)[...] = value
+        return array
+
+    def argsort(self, keys: Array) -> Array:
+        return self.upload(CpuDevice(1).argsort(host_view(keys)))
+
+    def offsets(self, counts: Array) -> Array:
+        return self.upload(CpuDevice(1).offsets(host_view(counts)))
+
+    def flatnonzero(self, flags: Array) -> Array:
+        return self.upload(CpuDevice(1).flatnonzero(host_view(flags)))
+
+    def upload(self, array: NDArray[Any]) -> Array:
+        copy = self.empty(array.shape, array.dtype)
+        host_view(copy)[...] = array
+        return copy
+
+    def download(self, array: Array) -> NDArray[Any]:
+        return host_view(array).copy()
+
+    def convolution(self, rows: int, columns: int) -> Convolution:
+        from .fourier import HostConvolution
+
+        return HostConvolution(rows, columns, self)
+
+    def _free_memory(self) -> int:
+        return free_host_memory()
+
+    def _load(self, signature: Signature) -> _Program:
+        """Kernels of the tile are vectorised across their lanes, and others within each lane."""
+        has_tile = signature.width == self.tile.lanes
+        name, spirv = self._compiled(signature, vectorise=not has_tile)
+        spirv = with_sub_groups(spirv, _CPU_VECTOR_LANES) if has_tile else spirv
+        return self._program(signature, name, spirv)

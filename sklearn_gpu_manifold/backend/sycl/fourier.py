@@ -17,7 +17,7 @@ from ..cpu.fourier import CpuConvolution
 from ..declarations import Array
 from ..device import Device
 from ..fourier import Convolution
-from .runtime import dpnp
+from .host_memory import host_view
 
 
 def _hartley(period: int) -> NDArray[Any]:
@@ -57,8 +57,8 @@ class HostConvolution(Convolution):
         self._download, cpu = device.download, CpuDevice(device.concurrency)
         self._host = host = CpuConvolution(rows, columns, cpu)
         self.pitch = host.pitch
-        self.signal, host.signal = _shared_copy(device, host.signal)
-        self._result, host.result = _shared_copy(device, host.result)
+        self.signal, self._result = device.upload(host.signal), device.upload(host.result)
+        host.signal, host.result = host_view(self.signal), host_view(self._result)
         self._convolve = cpu.record_launches(host.run)
 
     def set_filter(self, taps: Array, row_gains: Array, column_gains: Array) -> None:
@@ -67,9 +67,3 @@ class HostConvolution(Convolution):
     def run(self, device: Device) -> Array:
         self._convolve()
         return self._result
-
-
-def _shared_copy(device: Device, array: NDArray[Any]) -> tuple[Array, NDArray[Any]]:
-    """One copy of an array, as the device sees it and as the host does."""
-    copy = dpnp.asarray(array, usm_type="shared", **device._placement)
-    return copy, np.ndarray(array.shape, array.dtype, copy.get_array().usm_data)

@@ -46,15 +46,6 @@ def _draw(random_state: Any) -> int:
 _remembered_draw = functools.lru_cache(_draw)  # seeding a generator takes as long as ten launches
 
 
-@functools.lru_cache
-def _constraints_of(estimator_class: type[DeviceEstimator]) -> dict[str, list[Any]]:
-    return {
-        name: [make_constraint(option) for option in options]
-        for name, options in estimator_class._parameter_constraints.items()
-        if options != "no_validation"
-    }
-
-
 class DeviceEstimator(BaseEstimator):
     """An estimator with the parameters `device`, `n_jobs` and `verbose`, fitted on `device_`.
 
@@ -78,9 +69,18 @@ class DeviceEstimator(BaseEstimator):
         "verbose": ["verbose"],
     }
 
+    @classmethod
+    @functools.lru_cache
+    def _parsed_constraints(cls) -> dict[str, list[Any]]:
+        return {
+            name: [make_constraint(option) for option in options]
+            for name, options in cls._parameter_constraints.items()
+            if options != "no_validation"
+        }
+
     def _validate_params(self) -> None:
         """scikit-learn's check, which parses the constraints anew, is left to word a refusal."""
-        for name, options in _constraints_of(type(self)).items():
+        for name, options in self._parsed_constraints().items():
             value = getattr(self, name, None)
             if not any(option.is_satisfied_by(value) for option in options):
                 super()._validate_params()

@@ -8,8 +8,11 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.datasets import make_blobs
+from sklearn.utils import check_array
 
 from sklearn_gpu_manifold import HDBSCAN, TSNE, UMAP, KMeans, KNeighborsTransformer, base
+from sklearn_gpu_manifold.backend import select_device
+from sklearn_gpu_manifold.inputs import FLOATS, checked_source
 
 X = np.round(make_blobs(120, 11, random_state=0)[0] * 8).astype(np.float32)
 ESTIMATORS = [
@@ -35,6 +38,17 @@ def test_a_text_column_is_named(estimator, library):
     frame = pytest.importorskip(library).DataFrame({"size": [1.0, 2, 3], "town": ["a", "b", "c"]})
     with pytest.raises(ValueError, match=r"\['town'\]"):
         estimator.fit(frame)
+
+
+@pytest.mark.parametrize(
+    "types",
+    ["f4 f4", "f4 f8", "i2 f4", "i8 u8", "f2 f2", "? f4", "Float32 Float32", "Int64 f4"],
+)
+def test_a_frame_gives_the_values_and_type_that_scikit_learn_reads(types):
+    columns = dict(enumerate(types.split()))
+    frame = pytest.importorskip("pandas").DataFrame(X[:, :2].clip(0)).astype(columns)
+    device, expected = select_device("cpu"), check_array(frame, dtype=FLOATS)
+    assert_array_equal(checked_source(frame).upload(device).values, expected, strict=True)
 
 
 def test_a_model_whose_device_is_absent_warns_once_and_uses_the_cpu(estimator):

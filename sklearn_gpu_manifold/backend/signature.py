@@ -61,7 +61,7 @@ def flatten(arguments: Iterable[Any], array_type: type, values: list[Any]) -> tu
         if kind in _SCALARS:
             described.append(_SCALARS[kind])
             values.append(argument)
-        elif isinstance(argument, array_type):
+        elif kind is array_type or issubclass(kind, array_type):
             if not argument.flags.c_contiguous:
                 raise TypeError("A kernel takes only C-contiguous arrays.")
             described.append(_POINTERS[argument.dtype])

@@ -42,12 +42,14 @@ def interrupts_deferred() -> Iterator[None]:
             handler(*heard[0])
 
 
-_libraries = functools.cache(ThreadpoolController)
-_blas = functools.cache(lambda: _libraries().select(user_api="blas"))
-_openmp = functools.cache(lambda: _libraries().select(user_api="openmp").lib_controllers)
+@functools.cache
+def _libraries(api: str) -> list[Any]:
+    return list(ThreadpoolController().select(user_api=api).lib_controllers)
+
+
 _blas_lock = fork_safe_lock()
 _blas_limits: list[int] = []
-_blas_before: dict[str, Any] = {}  # what the first of the current callers found
+_blas_before: dict[Any, int] = {}  # what the first of the current callers found
 
 
 @contextlib.contextmanager
@@ -65,15 +67,19 @@ def blas_limit(n_threads: int) -> Iterator[None]:
 
 
 def _apply_blas_limits() -> None:
-    if _blas_limits:
-        _blas_before.setdefault("settings", _blas().limit(limits=min(_blas_limits)))
-    else:
-        _blas_before.pop("settings").restore_original_limits()
+    for library in _libraries("blas"):
+        now = library.num_threads
+        wanted = min([_blas_before.setdefault(library, now), *_blas_limits])
+        if wanted != now:
+            library.set_num_threads(wanted)
+    if not _blas_limits:
+        _blas_before.clear()
 
 
 def thread_count(n_jobs: int | None) -> int:
     """How many threads `n_jobs` allows, within the limits of joblib, threadpoolctl and cgroups."""
-    allowed = _allowed_threads(int(time.monotonic()), *[each.num_threads for each in _openmp()])
+    limits = [library.num_threads for library in _libraries("openmp")]
+    allowed = _allowed_threads(int(time.monotonic()), *limits)
     if n_jobs is None:
         return allowed
     return min(n_jobs, allowed) if n_jobs > 0 else max(allowed + 1 + n_jobs, 1)

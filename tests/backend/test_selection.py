@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from sklearn_gpu_manifold import DeviceUnavailableError, available_devices
 from sklearn_gpu_manifold.backend import select_device
@@ -57,6 +57,18 @@ def test_thread_limits():
     assert select_device("cpu", n_jobs=-2).concurrency == max(everything - 1, 1)
     with threadpool_limits(1):
         assert select_device("cpu").concurrency == 1
+
+
+@pytest.mark.parametrize(("before", "n_jobs"), [(2, 1), (1, 2)])
+def test_n_jobs_lowers_the_threads_of_blas_for_a_while_and_never_raises_them(before, n_jobs):
+    def counts():
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    with threadpool_limits(before, "blas"):
+        outside = counts()
+        with select_device("cpu", n_jobs).activate():
+            assert min(counts()) == 1
+        assert counts() == outside
 
 
 @pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.5.0", reason="NumPy still has it")

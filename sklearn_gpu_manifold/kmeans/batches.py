@@ -2,8 +2,9 @@
 
 As a rule the rows are turned into columns, so that each is one element of a vector. That goes a
 *span* of features at a time, which stays in the nearest cache while the centres pass over it. Where
-too few centres would repay the turning, a row is read in place against four of them at once. A lane
-reads and writes only its own rows.
+too few centres would repay the turning, a row is read in place against four of them at once.
+
+It is all the work of one lane, so only for devices that `has_batches` accepts.
 """
 
 from __future__ import annotations
@@ -14,25 +15,21 @@ import numpy as np
 
 from ..backend import (
     Array,
-    Item,
+    Device,
     Local,
     Static,
     advance,
     as_element,
     device_function,
-    group_barrier,
-    group_share,
     prefetch,
 )
 from .rows import Centers, DenseRows
 
-BATCH_LANES = 16
-"""The lanes of a group that measures batches, where it has more than one."""
-
 # By the bytes of a value. The sums fit AVX2's registers. LLVM unrolls fewer before it vectorises.
 _BATCH_ROWS = {4: 64, 8: 48}
-_SPAN = 32
-_PARTIAL_BYTES = 15 * 2**10  # with a span, within the 32 KiB of local memory that OpenCL promises
+_SPAN = 32  # a longer one leaves room for fewer partial sums
+_BATCH_BYTES = 26 * 2**10  # most of the nearest cache
+_BLOCK_WORK = 2**19  # differences. Fewer share out more evenly, but threads queue for the blocks.
 _FEATURES_PER_FOUR = 32  # turning this many takes as long as adding up four centres' vectors
 
 
@@ -46,53 +43,49 @@ class Batch(NamedTuple):
     partials: Array  # for that many centres, the sums over the earlier spans
 
 
+def has_batches(device: Device) -> bool:
+    """Whether a work-group is a core. Shared among lanes, a batch is several times slower."""
+    return device.max_lanes == 1
+
+
 def make_batch(dtype: np.dtype[Any]) -> Batch:
     """A batch in local memory, as a kernel's argument."""
     size = _BATCH_ROWS[dtype.itemsize]
-    n_partials = _PARTIAL_BYTES // (size * dtype.itemsize)
+    n_partials = _BATCH_BYTES // (size * dtype.itemsize) - _SPAN
     columns, squares, partials = (Local(dtype, size * n) for n in (_SPAN, 1, n_partials))
     return Batch(Static(size), columns, squares, Static(n_partials), partials)
 
 
+def block_size(batch: Batch, centers: Centers) -> int:
+    """How many rows a work-group should own, if it measures them all: whole batches."""
+    return batch.size * (_BLOCK_WORK // (batch.size * centers.values.size) + 1)
+
+
 @device_function
-def list_run(item: Item, batch: Batch, listed: Array, start: int, stop: int) -> int:
+def list_run(batch: Batch, listed: Array, start: int, stop: int) -> int:
     """List a batch's worth of the rows from `start` to `stop`, and return how many there are."""
-    group_barrier(item)
-    for slot in group_share(item, 0, batch.size):
+    for slot in range(batch.size):
         listed[slot] = start + slot
-    group_barrier(item)
     return min(batch.size, stop - start)
 
 
 @device_function
 def measure_listed(
-    item: Item,
-    batch: Batch,
-    rows: DenseRows,
-    listed: Array,
-    count: int,
-    centers: Centers,
-    consumer: Any,
+    batch: Batch, rows: DenseRows, listed: Array, count: int, centers: Centers, consumer: Any
 ) -> None:
     """Measure `count` listed rows against every centre.
 
-    `consumer.take_squares(item, batch, center)` is called for each centre, in order.
+    `consumer.take_squares(batch, center)` is called for each centre, in order.
     """
     if (centers.size + 3) // 4 * _FEATURES_PER_FOUR < rows.n_features:
-        _measure_in_place(item, batch, rows, listed, count, centers, consumer)
+        _measure_in_place(batch, rows, listed, count, centers, consumer)
     else:
-        _measure_in_columns(item, batch, rows, listed, count, centers, consumer)
+        _measure_in_columns(batch, rows, listed, count, centers, consumer)
 
 
 @device_function
 def _measure_in_place(
-    item: Item,
-    batch: Batch,
-    rows: DenseRows,
-    listed: Array,
-    count: int,
-    centers: Centers,
-    consumer: Any,
+    batch: Batch, rows: DenseRows, listed: Array, count: int, centers: Centers, consumer: Any
 ) -> None:
     n_features, last = rows.n_features, centers.size - 1
     for first in range(0, centers.size, 4):
@@ -100,7 +93,7 @@ def _measure_in_place(
         b = advance(centers.values, min(first + 1, last) * n_features)
         c = advance(centers.values, min(first + 2, last) * n_features)
         d = advance(centers.values, min(first + 3, last) * n_features)
-        for slot in group_share(item, 0, count):
+        for slot in range(count):
             values = advance(rows.values, listed[slot] * n_features)
             to_a = to_b = to_c = to_d = as_element(values, 0)
             for feature in range(n_features):
@@ -113,61 +106,52 @@ def _measure_in_place(
             sums[0], sums[batch.size] = to_a, to_b
             sums[2 * batch.size], sums[3 * batch.size] = to_c, to_d
         for center in range(first, min(first + 4, centers.size)):
-            for slot in group_share(item, 0, batch.size):
+            for slot in range(batch.size):
                 batch.squares[slot] = batch.partials[(center - first) * batch.size + slot]
-            consumer.take_squares(item, batch, center)
+            consumer.take_squares(batch, center)
 
 
 @device_function
 def _measure_in_columns(
-    item: Item,
-    batch: Batch,
-    rows: DenseRows,
-    listed: Array,
-    count: int,
-    centers: Centers,
-    consumer: Any,
+    batch: Batch, rows: DenseRows, listed: Array, count: int, centers: Centers, consumer: Any
 ) -> None:
     n_features = rows.n_features
     n_together = centers.size if n_features <= _SPAN else batch.n_partials
     for first in range(0, centers.size, n_together):
         for start in range(0, n_features, _SPAN):
             width = min(_SPAN, n_features - start)
-            _fill(item, batch, rows, listed, count, start, width)
+            _fill(batch, rows, listed, count, start, width)
             for center in range(first, min(first + n_together, centers.size)):
                 values = advance(centers.values, center * n_features + start)
-                measure_columns(item, batch, batch.columns, values, width)
+                measure_columns(batch, batch.columns, values, width)
                 partials = advance(batch.partials, (center - first) * batch.size)
                 if start > 0:
-                    for slot in group_share(item, 0, batch.size):
+                    for slot in range(batch.size):
                         batch.squares[slot] += partials[slot]
                 if start + width < n_features:
-                    for slot in group_share(item, 0, batch.size):
+                    for slot in range(batch.size):
                         partials[slot] = batch.squares[slot]
                 else:
-                    consumer.take_squares(item, batch, center)
+                    consumer.take_squares(batch, center)
 
 
 @device_function
-def measure_columns(item: Item, batch: Batch, columns: Array, center: Array, width: int) -> None:
+def measure_columns(batch: Batch, columns: Array, center: Array, width: int) -> None:
     """Write the squared distances from a centre to a batch with these columns."""
-    for slot in group_share(item, 0, batch.size):
+    for slot in range(batch.size):
         batch.squares[slot] = 0
     for feature in range(width):
         column, value = advance(columns, feature * batch.size), center[feature]
-        for slot in group_share(item, 0, batch.size):
+        for slot in range(batch.size):
             difference = value - column[slot]  # this way round, x86 needs no separate load
             batch.squares[slot] += difference * difference
 
 
 @device_function
-def _fill(
-    item: Item, batch: Batch, rows: DenseRows, listed: Array, count: int, start: int, width: int
-) -> None:
+def _fill(batch: Batch, rows: DenseRows, listed: Array, count: int, start: int, width: int) -> None:
     """Copy a span of `count` listed rows, four at a time. The last one also fills the rest."""
     n_features, last = rows.n_features, count - 1
-    group_barrier(item)
-    for four in group_share(item, 0, batch.size // 4):
+    for four in range(batch.size // 4):
         a = advance(rows.values, listed[min(4 * four, last)] * n_features + start)
         b = advance(rows.values, listed[min(4 * four + 1, last)] * n_features + start)
         c = advance(rows.values, listed[min(4 * four + 2, last)] * n_features + start)
@@ -177,4 +161,3 @@ def _fill(
             prefetch(a, (batch.size + (feature & 3)) * n_features + feature)  # the next batch
             values = a[feature], b[feature], c[feature], d[feature]
             column[0], column[1], column[2], column[3] = values
-    group_barrier(item)

@@ -40,10 +40,9 @@ def copy_rows(samples: Samples, listed: NDArray[Any]) -> Array:
 
 
 def _blank_panel(device: Device, n_words: int, n_positions: int, depth: int) -> Panel:
-    values = device.empty(n_words, np.float32)  # aligned, which `zeros` does not promise
-    values[:] = np.float32(0)
-    bias = device.zeros(n_positions, np.float32)
-    return Panel(values, bias, device.zeros(n_positions, np.float32), depth)
+    memory = device.empty(n_words + 2 * n_positions, np.float32)  # aligned, unlike `zeros`
+    memory[:] = np.float32(0)
+    return Panel(memory[:n_words], memory[n_words:-n_positions], memory[-n_positions:], depth)
 
 
 @kernel

@@ -21,7 +21,7 @@ from ..backend import (
     kernel,
     team_lane,
 )
-from .batches import BATCH_LANES, Batch, list_run, make_batch, measure_listed
+from .batches import Batch, block_size, has_batches, list_run, make_batch, measure_listed
 from .rows import Centers, DenseRows, Rows
 from .samples import Samples
 
@@ -42,14 +42,14 @@ class _Writer(NamedTuple):
     held: Array
 
     @device_function
-    def take_squares(self, item: Item, batch: Batch, center: int) -> None:
+    def take_squares(self, batch: Batch, center: int) -> None:
         """Hold the distances to one centre, and write a run once it is complete."""
         place = center & (_HELD_CENTERS - 1)
-        for slot in group_share(item, 0, batch.size):
+        for slot in range(batch.size):
             squared = batch.squares[slot]
             self.held[place * batch.size + slot] = math.sqrt(squared) if self.root else squared
         if place == _HELD_CENTERS - 1 or center == self.n_centers - 1:
-            for slot in group_share(item, 0, self.n_rows):
+            for slot in range(self.n_rows):
                 run = advance(self.distances, slot * self.n_centers + center - place)
                 for index in range(place + 1):
                     run[index] = self.held[index * batch.size + slot]
@@ -62,15 +62,14 @@ def all_distances(samples: Samples, centers: Centers, root: bool) -> Array:
     n_blocks = -(-centers.size // _BLOCK_CENTERS)
     is_dense, are_many = isinstance(rows, DenseRows), centers.size >= _FEWEST_CENTERS_TO_TRANSPOSE
     is_short = rows.n_features < _FEWEST_FEATURES_TO_BATCH
-    if is_dense and not device.is_wide and not (are_many and is_short):
+    if is_dense and has_batches(device) and not (are_many and is_short):
         batch = make_batch(samples.dtype)
-        size = samples.share(n_rows, 16 * batch.size)
+        size = block_size(batch, centers)
         device.for_each_group(
             _measure_batches,
             -(-n_rows // size),
             *(rows, n_rows, size, centers, root, distances, batch, Local(np.int32, batch.size)),
             Local(samples.dtype, _HELD_CENTERS * batch.size),
-            lanes=BATCH_LANES,
         )
     elif is_dense and are_many:
         transposed = device.upload(device.download(centers.values).T)
@@ -98,20 +97,14 @@ def _measure_batches(
     """A group owns a block of rows, and writes their distances a batch at a time."""
     stop = min((group_id(item) + 1) * size, n_rows)
     for start in range(group_id(item) * size, stop, batch.size):
-        count = list_run(item, batch, listed, start, stop)
+        count = list_run(batch, listed, start, stop)
         writer = _Writer(advance(distances, start * centers.size), count, centers.size, root, held)
-        measure_listed(item, batch, rows, listed, count, centers, writer)
+        measure_listed(batch, rows, listed, count, centers, writer)
 
 
 @kernel
 def _measure_block(
-    team: Team,
-    task: int,
-    rows: Rows,
-    n_rows: int,
-    centers: Centers,
-    root: int,
-    distances: Array,
+    team: Team, task: int, rows: Rows, n_rows: int, centers: Centers, root: int, distances: Array
 ) -> None:
     """A team owns one row and one block of centres, and writes their distances."""
     row, first = task % n_rows, task // n_rows * _BLOCK_CENTERS

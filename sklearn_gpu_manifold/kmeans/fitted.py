@@ -45,8 +45,9 @@ class Fitted(NamedTuple):
 
     def _pose(self, data: DeviceMatrix, weights: Any = None) -> tuple[Problem, Centers]:
         fitted = self.centers
-        if fitted.shape[1:] != data.shape[1:] or not fitted.size or not np.isfinite(fitted).all():
+        extremes = np.array([fitted.min(), fitted.max()] if fitted.size else [np.nan])
+        if fitted.shape[1:] != data.shape[1:] or not np.isfinite(extremes).all():
             raise ValueError(f"cluster_centers_ must be finite rows of {data.shape[1]} values.")
-        problem = pose(self.device, data, weights, self.spherical, fitted)
+        problem = pose(self.device, data, weights, self.spherical, extremes)
         values = self.device.upload(scaled(fitted.astype(data.dtype, copy=False), problem.scale))
         return problem, make_centers(problem.samples, values)

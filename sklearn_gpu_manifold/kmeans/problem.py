@@ -94,7 +94,7 @@ def pose(
     centers: NDArray[Any] | None = None,
     whole: Whole | None = None,
 ) -> Problem:
-    """Prepare rows, so that they can also be measured against the host `centers`."""
+    """Prepare rows, so that they can be measured against host values like those of `centers`."""
     if not spherical:
         reach = 0.0 if centers is None else float(max(centers.max(), -centers.min()))
         scale = safe_scale(max(data.magnitude, reach))

@@ -22,6 +22,8 @@ from ..backend import (
     advance,
     as_element,
     device_function,
+    local_id,
+    local_range,
     team_lane,
     team_share,
     team_squared_distance,
@@ -183,12 +185,17 @@ class SparseRows(NamedTuple):
         count: int,
         memory: TileMemory,
     ) -> None:
-        """Score the rows that `memory` lists against `count` centres from `first`."""
-        panel = centers.panel
-        for slot in group_teams(item, team, n_rows):
+        """Score the rows that `memory` lists against `count` centres from `first`.
+
+        A team shares a row's columns. Where there are no teams, the whole group does.
+        """
+        panel, slots = centers.panel, group_teams(item, team, n_rows) if team > 1 else range(n_rows)
+        lane, lanes = (team_lane(team), team) if team > 1 else (local_id(item), local_range(item))
+        n_columns = (count + 3) & -4  # whole vectors, which the panel has room for
+        for slot in slots:
             row = memory.positions[slot]
             scores = advance(memory.scores, slot * SCORE_STRIDE)
-            for column in team_share(team, 0, count):
+            for column in range(lane, n_columns, lanes):
                 scores[column] = panel.bias[first + column]
             stop = self.indptr[row + 1]
             for entry in range(self.indptr[row], stop, 4):  # to store each score less often
@@ -196,7 +203,7 @@ class SparseRows(NamedTuple):
                 b, by_b = _term(self, panel, first, entry + 1, stop)
                 c, by_c = _term(self, panel, first, entry + 2, stop)
                 d, by_d = _term(self, panel, first, entry + 3, stop)
-                for column in team_share(team, 0, (count + 3) & -4):
+                for column in range(lane, n_columns, lanes):
                     total = a * by_a[column] + b * by_b[column]
                     scores[column] -= total + c * by_c[column] + d * by_d[column]
 

@@ -108,7 +108,7 @@ def test_new_rows_of_any_length(device_name, dtype, n_features, n_clusters):
     expected, distances = cdist(new, model.cluster_centers_), model.transform(new)
     rounding = 8 * float(np.finfo(dtype).eps)
     assert_allclose(distances, expected, rtol=rounding)
-    assert_array_equal(model.transform(new[70:73]), distances[70:73])
+    assert_array_equal(model.transform(new[71:74]), distances[71:74])
     assert_array_equal(model.predict(new), expected.argmin(axis=1))
     assert -model.score(new) == pytest.approx(np.square(expected.min(axis=1)).sum(), rel=rounding)
 
@@ -168,9 +168,10 @@ def test_edited_centres_are_used_and_checked(X):
     model = KMeans(3, random_state=0).fit(X)
     model.cluster_centers_ = X[10:15]
     assert_array_equal(model.predict(X), cdist(X, X[10:15]).argmin(axis=1))
-    model.cluster_centers_ = X[:3, :2]
-    with pytest.raises(ValueError, match="cluster_centers_"):
-        model.predict(X)
+    for centers in (X[:3, :2], X[:0], np.where(X[:3] > 99, np.nan, 0)):
+        model.cluster_centers_ = centers
+        with pytest.raises(ValueError, match="cluster_centers_"):
+            model.predict(X)
 
 
 def test_a_model_from_a_missing_device_predicts_on_the_cpu(X):

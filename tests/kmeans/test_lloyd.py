@@ -14,25 +14,29 @@ from sklearn_gpu_manifold import KMeans
 from sklearn_gpu_manifold.backend import Device
 from sklearn_gpu_manifold.kmeans import sums
 from sklearn_gpu_manifold.kmeans.assignment import bounds, grouping, routes
+from sklearn_gpu_manifold.kmeans.batches import has_batches
 
 DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
 
 @pytest.fixture(params=["direct", "tiled"])
-def route(request, monkeypatch):
-    """Dense rows take this route at any size, if the device has it."""
-    take_route(request.param, monkeypatch)
+def route(request, device, monkeypatch):
+    """Dense rows take this route at any size."""
+    take_route(request.param, device, monkeypatch)
 
 
 @pytest.fixture(params=["direct", "tiled", "sparse"])
-def form(request, monkeypatch):
-    take_route(request.param, monkeypatch)
+def form(request, device, monkeypatch):
+    take_route(request.param, device, monkeypatch)
     return sparse.csr_array if request.param == "sparse" else np.asarray
 
 
-def take_route(name, monkeypatch):
+def take_route(name, device, monkeypatch):
+    if name == "direct" and not has_batches(device):
+        pytest.skip("this device has only the tile")
+
     def is_direct(samples, n_clusters, once):
-        return name == "direct" and not samples.device.is_wide
+        return name == "direct"
 
     monkeypatch.setattr(routes, "is_direct", is_direct)
     monkeypatch.setattr(grouping, "is_direct", is_direct)
@@ -219,18 +223,19 @@ def test_threads_shared_sums_and_a_gpus_layout_change_no_bit(form, n_clusters, m
     model.set_params(init="random", n_init=1)
     narrow = clone(model).fit(X)
     monkeypatch.setattr(Device, "is_wide", True)
+    take_route("tiled", None, monkeypatch)
     for fit, other in (fits[:2], fits[1:], (narrow, model.fit(X))):
         assert_array_equal(fit.cluster_centers_, other.cluster_centers_)
         assert fit.inertia_ == other.inertia_
 
 
 @pytest.mark.parametrize("n_features", [3, 20, 64, 70, 130])
-def test_the_routes_agree_where_rounding_decides(device_name, n_features, monkeypatch):
+def test_the_routes_agree_where_rounding_decides(device, n_features, monkeypatch):
     rng = np.random.default_rng(0)
     centers = rng.normal(size=(12, n_features)).astype(np.float32)
     X = (centers[rng.integers(12, size=3000)] + centers[rng.integers(12, size=3000)]) / 2
-    model = KMeans(12, init=centers, device=device_name).fit(centers)
-    take_route("direct", monkeypatch)
+    model = KMeans(12, init=centers, device=device.name).fit(centers)
+    take_route("direct", device, monkeypatch)
     direct = model.predict(X)
-    take_route("tiled", monkeypatch)
+    take_route("tiled", device, monkeypatch)
     assert_array_equal(model.predict(X), direct)

@@ -1,4 +1,4 @@
-"""An assignment without the tile, for a CPU and few centres or short rows.
+"""An assignment without the tile, for a CPU core and few centres or short rows.
 
 There, packing a row and ranking its scores take longer than measuring it against every centre.
 Each row keeps one lower bound, for all the other centres (Hamerly, "Making k-means even faster",
@@ -23,21 +23,20 @@ from ...backend import (
     as_element,
     device_function,
     group_id,
-    group_share,
     kernel,
 )
-from ..batches import BATCH_LANES, Batch, list_run, make_batch, measure_listed
-from ..lists import end_list, list_if, start_list
+from ..batches import Batch, block_size, has_batches, list_run, make_batch, measure_listed
 from ..rows import Centers, DenseRows, nearer_center
 from ..samples import Samples, Weights
 from ..sums import Sums, move_row
 from .bounds import HAS_MOVED, IS_HALTED, TINY, Bounds, Drift, Queue, loosen_single, upper_bound
 
-_BLOCK_ROWS = 1024  # with a batch, their list fits the 32 KiB of local memory that OpenCL promises
-_LABELLED_ROWS = 2**15
-# Where the tile becomes quicker: sooner in iterations, which pack the rows once and use its groups.
-_FEW_CENTERS, _FEW_CENTER_BYTES = 8, 6000
-_FEW_CENTERS_ONCE, _FEW_CENTER_BYTES_ONCE, _FEW_ROW_BYTES_ONCE = 40, 32_000, 64
+_BLOCK_ROWS = 1024  # more fill the batches better, but their list crowds the nearest cache
+# The tile becomes quicker past so many centres, and so many bytes of them. That is sooner in
+# iterations, which pack the rows once and use its groups. For one pass it goes by a value's bytes.
+_FEW_CENTERS = 16, 9000
+_FEW_CENTERS_ONCE = {4: (64, 45_000), 8: (40, 27_000)}
+_FEW_ROW_BYTES_ONCE = 64  # rows this short take less time to measure than to rank on the tile
 _BYTES_TO_RANK = 8  # a centre's cost beside that of its values
 
 
@@ -49,41 +48,39 @@ class _Leaders(NamedTuple):
     center: Array  # that of the least
 
     @device_function
-    def take_squares(self, item: Item, batch: Batch, center: int) -> None:
+    def take_squares(self, batch: Batch, center: int) -> None:
         """Admit the batch's distances to one centre, in a form that vectorises."""
         name = as_element(self.center, center)
-        for slot in group_share(item, 0, batch.size):
+        for slot in range(batch.size):
             new, old, second = batch.squares[slot], self.least[slot], self.second[slot]
+            leader = self.center[slot]  # LLVM 14 vectorises the choice only if this comes first
             greater = new if new > old else old
             self.second[slot] = greater if greater < second else second
             self.least[slot] = new if new < old else old
-            self.center[slot] = name if new < old else self.center[slot]
+            self.center[slot] = name if new < old else leader
 
 
 def is_direct(samples: Samples, n_clusters: int, once: bool) -> bool:
     """Whether this route is the quicker. With `once`, no later iteration follows."""
     rows = samples.rows
-    if samples.device.is_wide or not isinstance(rows, DenseRows):
+    if not has_batches(samples.device) or not isinstance(rows, DenseRows):
         return False
     row_bytes = rows.n_features * samples.dtype.itemsize
-    n_bytes = n_clusters * (row_bytes + _BYTES_TO_RANK)
-    if not once:
-        return n_clusters <= _FEW_CENTERS or n_bytes <= _FEW_CENTER_BYTES
-    is_small = n_clusters <= _FEW_CENTERS_ONCE or n_bytes <= _FEW_CENTER_BYTES_ONCE
-    return is_small or row_bytes <= _FEW_ROW_BYTES_ONCE
+    most, most_bytes = _FEW_CENTERS_ONCE[samples.dtype.itemsize] if once else _FEW_CENTERS
+    are_few = n_clusters <= most or n_clusters * (row_bytes + _BYTES_TO_RANK) <= most_bytes
+    return are_few or (once and row_bytes <= _FEW_ROW_BYTES_ONCE)
 
 
 def label_directly(samples: Samples, centers: Centers, squared: Array | None = None) -> Array:
     """The int32 position of each row's nearest centre. Its squared distance goes to `squared`."""
     device, n_rows, batch = samples.device, samples.n_rows, make_batch(samples.dtype)
-    nearest, size = device.empty(n_rows, np.int32), samples.share(n_rows, _LABELLED_ROWS)
+    nearest, size = device.empty(n_rows, np.int32), block_size(batch, centers)
     device.for_each_group(
         _label_block,
         -(-n_rows // size),
         *(samples.rows, centers, samples.slack, n_rows, size, nearest),
         *(squared is not None, centers.values if squared is None else squared),
         *(batch, _make_leaders(samples, batch), Local(np.int32, batch.size)),
-        lanes=BATCH_LANES,
     )
     return nearest
 
@@ -108,8 +105,7 @@ def assign_directly(
         *(n_workers, samples.rows, samples.weights, centers),
         *(bounds._replace(n_groups=one, row_stride=one), drift, queue.counters, sums, n_rows, size),
         *(subset is not None, queue.rows if subset is None else subset),
-        *(batch, _make_leaders(samples, batch), Local(np.int32, _BLOCK_ROWS), Local(np.int32, 1)),
-        lanes=BATCH_LANES,
+        *(batch, _make_leaders(samples, batch), Local(np.int32, _BLOCK_ROWS)),
     )
 
 
@@ -136,11 +132,11 @@ def _label_block(
     """A group owns a block of rows, and writes their centres and, if asked, the distances."""
     stop = min((group_id(item) + 1) * size, n_rows)
     for start in range(group_id(item) * size, stop, batch.size):
-        count = list_run(item, batch, listed, start, stop)
-        _find_leaders(item, rows, centers, slack, listed, count, batch, leaders)
-        for slot in group_share(item, 0, count):
+        count = list_run(batch, listed, start, stop)
+        _find_leaders(rows, centers, slack, listed, count, batch, leaders)
+        for slot in range(count):
             nearest[start + slot] = leaders.center[slot]
-        for slot in group_share(item, 0, count if has_squared else 0):
+        for slot in range(count if has_squared else 0):
             squared[start + slot] = leaders.least[slot]
 
 
@@ -162,22 +158,20 @@ def _assign_blocks(
     batch: Batch,
     leaders: _Leaders,
     doubtful: Array,
-    count: Array,
 ) -> None:
     """A group takes blocks of rows in turn. It writes their centres and bounds, and their moves."""
     if counters[IS_HALTED]:
         return
     copy = group_id(item) % sums.n_copies
     for start in range(group_id(item) * size, n_rows, n_workers * size):
-        start_list(item, count)
-        for index in group_share(item, start, min(start + size, n_rows)):
-            row = subset[index] if has_subset else index
-            list_if(item, loosen_single(bounds, drift, row), doubtful, count, row)
-        n_doubtful = end_list(item, count)
+        n_doubtful = 0
+        for index in range(start, min(start + size, n_rows)):
+            row = doubtful[n_doubtful] = subset[index] if has_subset else index
+            n_doubtful += loosen_single(bounds, drift, row)
         for base in range(0, n_doubtful, batch.size):
             listed, n_listed = advance(doubtful, base), min(batch.size, n_doubtful - base)
-            _find_leaders(item, rows, centers, bounds.slack, listed, n_listed, batch, leaders)
-            for slot in group_share(item, 0, n_listed):
+            _find_leaders(rows, centers, bounds.slack, listed, n_listed, batch, leaders)
+            for slot in range(n_listed):
                 row, best = np.int64(listed[slot]), np.int64(leaders.center[slot])
                 own, upper = np.int64(bounds.nearest[row]), upper_bound(bounds, leaders.least[slot])
                 if own < 0 and upper > bounds.upper[row]:
@@ -192,7 +186,6 @@ def _assign_blocks(
 
 @device_function
 def _find_leaders(
-    item: Item,
     rows: DenseRows,
     centers: Centers,
     slack: float,
@@ -202,10 +195,10 @@ def _find_leaders(
     leaders: _Leaders,
 ) -> None:
     """Rank the centres for `count` listed rows. Close calls are taken one by one."""
-    for slot in group_share(item, 0, batch.size):
+    for slot in range(batch.size):
         leaders.least[slot] = leaders.second[slot] = np.float32(np.inf)
-    measure_listed(item, batch, rows, listed, count, centers, leaders)
-    for slot in group_share(item, 0, count):
+    measure_listed(batch, rows, listed, count, centers, leaders)
+    for slot in range(count):
         if leaders.second[slot] <= leaders.least[slot] * (slack * slack) + np.float32(TINY * TINY):
             _rank_exactly(rows, centers, np.int64(listed[slot]), leaders, slot)
 

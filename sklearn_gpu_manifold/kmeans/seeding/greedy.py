@@ -100,10 +100,10 @@ def _pick(
         least = np.inf
         for trial in range(n_trials):
             row = _draw(rows, batch.size, chances[center * n_trials + trial])
-            left = _potential_left(item, rows, batch, row, False)
+            left = _potential_left(rows, batch, row, False)
             if trial == 0 or left < least:
                 picks[center], least = row, left
-        _potential_left(item, rows, batch, picks[center], True)
+        _potential_left(rows, batch, picks[center], True)
 
 
 @device_function
@@ -120,13 +120,13 @@ def _draw(rows: _Rows, size: int, chance: float) -> int:
 
 
 @device_function
-def _potential_left(item: Item, rows: _Rows, batch: Batch, row: int, is_kept: bool) -> Scalar:
+def _potential_left(rows: _Rows, batch: Batch, row: int, is_kept: bool) -> Scalar:
     """The total potential with one more centre, at `row`."""
     center, left = advance(rows.points, row * rows.n_features), 0.0
     for number in range(rows.n_batches):
         first = number * batch.size
         columns = advance(rows.columns, first * rows.n_features)
-        measure_columns(item, batch, columns, center, rows.n_features)
+        measure_columns(batch, columns, center, rows.n_features)
         weights, potentials = advance(rows.weights, first), advance(rows.potentials, first)
         total = as_element(potentials, 0)
         for slot in range(batch.size):

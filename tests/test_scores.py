@@ -71,6 +71,26 @@ def test_trustworthiness_in_several_blocks(device_name, form, metric, shift, mon
     assert found == pytest.approx(mean_trust_over_ties(cdist(X, X, metric), embedding, 5))
 
 
+class SummedInOrder(np.ndarray):
+    """Multiplies with one running sum for each result, as a GPU may, where BLAS keeps several."""
+
+    def __matmul__(self, other):
+        return sum(map(np.outer, np.asarray(self).T, np.asarray(other)))
+
+
+def test_trustworthiness_when_products_round_all_one_way(monkeypatch):
+    factors = products._factors
+    monkeypatch.setattr(
+        products, "_factors", lambda *given: [part.view(SummedInOrder) for part in factors(*given)]
+    )
+    random, levels = np.random.default_rng(0), np.arange(90)[:, None] % 3
+    X = np.tile(np.float32([-1.3, 0, 1.7])[levels], 3072)
+    X[:, -3:] += random.normal(0, 0.01, (90, 3))
+    embedding = random.normal(100 * levels, 1, (90, 2))
+    expected = mean_trust_over_ties(cdist(X, X), embedding, 5)
+    assert trustworthiness(X, embedding, device="cpu") == pytest.approx(expected)
+
+
 @pytest.mark.parametrize("metric", ["seuclidean", lambda a, b: abs(a - b).sum()])
 def test_trustworthiness_under_a_metric_of_the_host(metric):
     X = blobs(4, 60)[0]

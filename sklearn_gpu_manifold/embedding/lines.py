@@ -52,7 +52,7 @@ class Estimates(NamedTuple):
     queries: Any
     fitted: Any
     squares: Array  # for each query
-    error: Scalar  # of an estimate, as a share of its two rows' squared norms
+    error: Scalar  # of an estimate at most, as a share of its query's square plus its distance
 
     @device_function
     def line_distance(self, line: int, column: int) -> Scalar:
@@ -61,8 +61,7 @@ class Estimates(NamedTuple):
     @device_function
     def count_near(self, team: Team, line: int, distance: Scalar) -> tuple[Scalar, Scalar]:
         square = self.squares[self.first + line]
-        # At this distance, a column's squared norm is at most twice the sum of these two.
-        margin = self.error * (np.float32(3) * square + np.float32(2) * distance)
+        margin = self.error * (square + distance)
         low, high = distance - square - margin, distance - square + margin
         below, not_above = _count(team, self.lines, line, low, high)
         if not_above - below == 1:

@@ -7,7 +7,6 @@ wherever little cancels, and only near pairs are merged.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -75,7 +74,9 @@ def _dense_blocks(index: CellIndex, queries: OrderedRows, fitted: OrderedRows) -
         _factors(device, rows, device.upload(origin), is_left)
         for rows, is_left in ((queries, True), (fitted, False))
     )
-    error = index.dtype.type((2 * math.sqrt(values.shape[1]) + 8) * np.finfo(index.dtype).eps)
+    # Each term of a sum may add eps / 2 of it, all one way where values repeat. The product, both
+    # norms and the measured distance d add up to 2|x|² + 3|y|² + d, and |y|² <= 2|x|² + 2d.
+    error = index.dtype.type(4 * (values.shape[1] + 8) * np.finfo(index.dtype).eps)
     for run in _runs(index, queries.order.size):
         lines = Lines(device.contiguous(left[run] @ right.T, index.dtype), index.order.size)
         yield run, Estimates(lines, run.start, queries, fitted, squares, error)

@@ -31,7 +31,7 @@ from ...backend.ranking import Ranking
 from ...backend.tile import TILE_COLUMNS, TileMemory
 from ...distance.screen import tile_memory
 from ..lists import end_list, list_if, start_list
-from ..rows import Centers, Rows
+from ..rows import Centers, DenseRows, Rows
 from ..samples import Samples
 from .bounds import (
     IS_HALTED,
@@ -70,6 +70,8 @@ def challenge_rows(samples: Samples, centers: Centers, bounds: Bounds, queue: Qu
         cached = min(CACHED_VALUES // max(samples.rows.panel.depth, 1), _MOST_CHUNK_ROWS)
         least = most = samples.share(queue.rows.size, max(cached, 2 * _WORD) // _WORD * _WORD)
     n_chunks = -(-queue.rows.size // most)
+    # A CPU's lanes take turns, which pays only in the product tile. Sparse rows do without it.
+    shares_rows = device.is_wide or isinstance(samples.rows, DenseRows)
     floats, integers = Local(np.float32, tile_rows), Local(np.int32, tile_rows)
     device.for_each_group(
         _challenge_chunk,
@@ -79,7 +81,7 @@ def challenge_rows(samples: Samples, centers: Centers, bounds: Bounds, queue: Qu
         Ranking(bounds.nearest, floats, floats, floats, integers),
         _Rivals(floats, floats, integers),
         *(Local(np.int16, _MOST_CHUNK_ROWS), Local(np.int32, 1)),
-        lanes=device.tile.lanes,
+        lanes=device.tile.lanes if shares_rows else 1,
     )
 
 

@@ -14,7 +14,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..backend import (
     Array,
@@ -31,14 +30,10 @@ from ..backend import (
     group_share,
     kernel,
 )
-from .pairs import ONE, ZERO, Repulsion, Space, Step, coordinates
+from .pairs import ZERO, Repulsion, Space, Step, coordinates
+from .splines import SUPPORT, Four, by_lag, contract, sharpening, slopes, weights
 
-SUPPORT = 4
-"""The nodes along each axis that a point touches."""
-
-Four = tuple[Scalar, Scalar, Scalar, Scalar]
-
-_HALF, _SIXTH = np.float32(1 / 2), np.float32(1 / 6)
+_HALF = np.float32(1 / 2)
 # Charges are integers, so that the order of adding them changes nothing. With at most this many
 # points, 32 bits hold every node's total and still resolve 1/4096 of a charge.
 _MOST_POINTS_IN_32_BITS = 2**20
@@ -147,20 +142,13 @@ class Grid:
         taps = device.empty((2 * layout.rows, 2 * layout.columns), np.float32)
         shape = space.inverse_scale / layout.nodes_per_unit**2, space.exponent, self._baseline
         device.for_each(_sample, (layout.rows + 1) * (layout.columns + 1), layout, *shape, taps)
-        self._convolution.set_filter(taps, *(device.upload(_sharpening(n)) for n in taps.shape))
+        self._convolution.set_filter(taps, *(device.upload(sharpening(n)) for n in taps.shape))
 
     def _impulse_response(self, device: Device) -> Array:
         """The potential on the nodes next to a unit charge: what a point does to itself."""
         convolution = self._convolution
         convolution.signal[0, 0] = 1
         return convolution.run(device).reshape(-1, convolution.pitch)[:SUPPORT, :SUPPORT].copy()
-
-
-def _sharpening(period: int) -> NDArray[np.float32]:
-    """The gains that undo the blur of two cubic splines, which is that of one of degree 7."""
-    angles = 2 * np.pi / period * np.arange(period)
-    blur = 2416 + 2382 * np.cos(angles) + 240 * np.cos(2 * angles) + 2 * np.cos(3 * angles)
-    return (5040 / blur).astype(np.float32)
 
 
 @kernel
@@ -199,7 +187,7 @@ def _spread(
         for point in group_share(item, 0, count):
             i, j, down, across = layout.locate_on_grid(points, start + point, n_axes)
             corners[point] = i * layout.columns + j
-            _write_shares(advance(shares, point), _weights(down), _weights(across), unit_charge)
+            _write_shares(advance(shares, point), weights(down), weights(across), unit_charge)
         group_barrier(item)
         for index in group_share(item, 0, count * SUPPORT):  # adjacent lanes, adjacent nodes
             point, column = index >> 2, index & 3
@@ -283,11 +271,11 @@ def _felt(
     potential: _Potential, i: int, j: int, down: Scalar, across: Scalar
 ) -> tuple[Scalar, Scalar, Scalar]:
     """The value and the two slopes at a point, less those of its own charge."""
-    wy, sy, wx, sx = _weights(down), _slopes(down), _weights(across), _slopes(across)
+    wy, sy, wx, sx = weights(down), slopes(down), weights(across), slopes(across)
     nodes = advance(potential.nodes, i * potential.pitch + j)
-    value, along_x, along_y = _contract(nodes, potential.pitch, wy, sy, wx, sx)
-    wy, sy, wx, sx = _by_lag(wy, wy), _by_lag(sy, wy), _by_lag(wx, wx), _by_lag(sx, wx)
-    own, own_x, own_y = _contract(potential.of_one_charge, SUPPORT, wy, sy, wx, sx)
+    value, along_x, along_y = contract(nodes, potential.pitch, wy, sy, wx, sx)
+    wy, sy, wx, sx = by_lag(wy, wy), by_lag(sy, wy), by_lag(wx, wx), by_lag(sx, wx)
+    own, own_x, own_y = contract(potential.of_one_charge, SUPPORT, wy, sy, wx, sx)
     return value - own, along_x - own_x, along_y - own_y
 
 
@@ -296,53 +284,3 @@ def _split(place: Scalar, n_nodes: int) -> tuple[Scalar, Scalar]:
     place = min(max(ZERO, place), np.float32(n_nodes - SUPPORT + 1))
     cell = min(np.int32(place), np.int32(n_nodes - SUPPORT))
     return cell, place - np.float32(cell)
-
-
-@device_function
-def _weights(t: Scalar) -> Four:
-    """The cubic B-spline at the four nodes around a point, `t` past the second."""
-    s = ONE - t
-    middle = np.float32(2 / 3)
-    second, third = middle + t * t * (_HALF * t - ONE), middle + s * s * (_HALF * s - ONE)
-    return _SIXTH * s * s * s, second, third, _SIXTH * t * t * t
-
-
-@device_function
-def _slopes(t: Scalar) -> Four:
-    s = ONE - t
-    second = t * (np.float32(1.5) * t - np.float32(2))
-    third = s * (np.float32(2) - np.float32(1.5) * s)
-    return -_HALF * s * s, second, third, _HALF * t * t
-
-
-@device_function
-def _by_lag(a: Four, b: Four) -> Four:
-    """The sums of `a[i] * b[j]` over the pairs that are 0, 1, 2 and 3 nodes apart."""
-    return (
-        a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3],
-        a[0] * b[1] + a[1] * (b[0] + b[2]) + a[2] * (b[1] + b[3]) + a[3] * b[2],
-        a[0] * b[2] + a[1] * b[3] + a[2] * b[0] + a[3] * b[1],
-        a[0] * b[3] + a[3] * b[0],
-    )
-
-
-@device_function
-def _contract(
-    nodes: Array, pitch: int, wy: Four, sy: Four, wx: Four, sx: Four
-) -> tuple[Scalar, Scalar, Scalar]:
-    """4 x 4 nodes under weights on both axes, then with slopes for weights on each axis in turn."""
-    a, b = _row(nodes), _row(advance(nodes, pitch))
-    c, d = _row(advance(nodes, 2 * pitch)), _row(advance(nodes, 3 * pitch))
-    values = _dot(a, wx), _dot(b, wx), _dot(c, wx), _dot(d, wx)
-    slopes = _dot(a, sx), _dot(b, sx), _dot(c, sx), _dot(d, sx)
-    return _dot(values, wy), _dot(slopes, wy), _dot(values, sy)
-
-
-@device_function
-def _row(nodes: Array) -> Four:
-    return nodes[0], nodes[1], nodes[2], nodes[3]
-
-
-@device_function
-def _dot(a: Four, b: Four) -> Scalar:
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3]

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from ..backend import Array, Device
 from .barnes_hut import BarnesHut
 from .exact import AllPairs
-from .grid import SUPPORT, Grid, Layout
+from .grid import Grid, Layout
 from .pairs import Repulsion, Space, Step
 from .reductions import bounding_box
+from .splines import SUPPORT
 
 MOST_GRID_AXES, MOST_TREE_AXES = 2, 3
 

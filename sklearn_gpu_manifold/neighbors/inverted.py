@@ -37,6 +37,8 @@ from .index import Index, offer_distance
 _QUERIES_PER_GROUP = 256  # in one launch, so that an interrupt is heard
 _SCRATCH_SHARE = 0.1  # of the free memory, at most
 _NO_LANE = 64
+_FULL_SHARE = 0.2  # on a CPU, a list of more of the rows is quicker to read with all of them in it
+_RUN = 32  # columns that a lone lane rules out at once, in vectors
 _LONG_LIST, _MOST_MISSES = 256, 16  # looking for copies then adds little to a search
 
 
@@ -64,7 +66,10 @@ class InvertedIndex(Index[SparseQueries]):
         order = np.argsort(self._walk_keys(matrix, background), kind="stable").astype(np.int32)
         matrix, background = matrix[order], background[order]
         self.fitted = self._queries(matrix, background, order)
-        self._lists = upload_csr(self.device, self._above(matrix, background).T.tocsr())
+        lists = self._above(matrix, background).T.tocsr()
+        if space.metric.is_euclidean and not self.device.is_wide:
+            lists = _filled(lists)
+        self._lists = upload_csr(self.device, lists)
 
     def place(self, data: DeviceMatrix) -> SparseQueries:
         return self._queries(*self._space.sparse(data), np.arange(data.shape[0], dtype=np.int32))
@@ -116,6 +121,19 @@ class InvertedIndex(Index[SparseQueries]):
         return sparse.csr_matrix((data, matrix.indices[: matrix.nnz], matrix.indptr), matrix.shape)
 
 
+def _filled(lists: Any) -> Any:
+    """The same CSR matrix, in which the fuller rows store their zeros too."""
+    n_columns, counts = lists.shape[1], np.diff(lists.indptr)
+    is_full = counts > _FULL_SHARE * n_columns
+    new_counts = np.where(is_full, n_columns, counts)
+    was_kept, is_kept = np.repeat(~is_full, counts), np.repeat(~is_full, new_counts)
+    indices, data = np.empty(is_kept.size, np.int32), np.empty(is_kept.size, lists.dtype)
+    indices[is_kept], data[is_kept] = lists.indices[was_kept], lists.data[was_kept]
+    indices[~is_kept] = np.tile(np.arange(n_columns, dtype=np.int32), is_full.sum())
+    data[~is_kept] = lists[is_full].toarray().ravel()
+    return sparse.csr_matrix((data, indices, np.append(0, new_counts.cumsum())), lists.shape)
+
+
 @kernel
 def _from_zero(row: int, rows: SparseRows, zero: SparseRows, distances: Array) -> None:
     """An item writes one row's distance from the zero row."""
@@ -141,6 +159,8 @@ def _offer_copies(
             start, length = lists.indptr[feature], size
     n_misses = 0
     for place in range(start, start + length if length > _LONG_LIST else start):
+        if lists.data[place] == 0:  # a filled list also holds the rows that lack the feature
+            continue
         column = lists.indices[place]
         distance = queries.reduced_distance(row, rows, column)
         stamps[column] = row
@@ -158,8 +178,12 @@ def _add_products(team: Team, queries: SparseRows, row: int, lists: Csr, product
         feature = queries.matrix.indices[entry]
         value = queries.matrix.data[entry] - queries.background[row]
         start, stop = lists.indptr[feature], lists.indptr[feature + 1]
-        for place in team_share(team, start, stop):
-            products[lists.indices[place]] += value * lists.data[place]
+        if stop - start == lists.n_columns:
+            for column in team_share(team, 0, lists.n_columns):
+                products[column] += value * lists.data[start + column]
+        else:
+            for place in team_share(team, start, stop):
+                products[lists.indices[place]] += value * lists.data[place]
         n_products += stop - start
         team_barrier(team)
     return n_products
@@ -180,6 +204,42 @@ def _offer_in_turn(
 
 
 @device_function
+def _bound(
+    queries: SparseQueries, row: int, fitted: SparseQueries, column: int, product: Scalar
+) -> Scalar:
+    """A lower bound on a reduced distance, from the dot product."""
+    bound = queries.floors[row] + fitted.floors[column] - np.float32(2) * product
+    tilt = np.float32(2 * queries.rows.n_features) * queries.rows.background[row]
+    return bound + tilt * fitted.rows.background[column] if tilt != 0 else bound
+
+
+@device_function
+def _clear_far_runs(
+    queries: SparseQueries,
+    row: int,
+    fitted: SparseQueries,
+    products: Array,
+    start: int,
+    limit: Scalar,
+) -> int:
+    """Clear the products from `start` up to the first run with a bound under the limit.
+
+    Return where that run starts.
+    """
+    while start + _RUN <= fitted.rows.matrix.n_rows:
+        n_near = np.int32(0)
+        for column in range(start, start + _RUN):
+            is_near = _bound(queries, row, fitted, column, products[column]) < limit
+            n_near = np.int32(n_near + np.int32(is_near))
+        if n_near:
+            break
+        for column in range(start, start + _RUN):
+            products[column] = as_element(products, 0)
+        start += _RUN
+    return start
+
+
+@device_function
 def _offer_met(
     team: Team,
     queries: SparseQueries,
@@ -196,27 +256,28 @@ def _offer_met(
     With `takes_all`, one pass over every column stands in for the second walk of the lists.
     """
     matrix, zero = queries.rows.matrix, as_element(scratch.products, 0)
-    floor = queries.floors[row]
-    tilt = np.float32(2 * queries.rows.n_features) * queries.rows.background[row]
     first = matrix.indptr[row]
     for entry in range(first, first + 1 if takes_all else matrix.indptr[row + 1]):
         start = 0 if takes_all else lists.indptr[matrix.indices[entry]]
         stop = lists.n_columns if takes_all else lists.indptr[matrix.indices[entry] + 1]
-        for base in range(start, stop, team):
+        base = start
+        while base < stop:
+            if takes_all and team == 1 and base % _RUN == 0:
+                limit = consumer.limit(row)
+                base = _clear_far_runs(queries, row, fitted, scratch.products, base, limit)
             candidate, distance, place = -1, zero, base + team_lane(team)
             column, product = place if takes_all else lists.indices[min(place, stop - 1)], zero
             if place < stop:
                 product, scratch.products[column] = scratch.products[column], zero
             if place < stop and scratch.stamps[column] != row:
-                bound = floor + fitted.floors[column] - np.float32(2) * product
-                if tilt != 0:
-                    bound += tilt * fitted.rows.background[column]
+                bound = _bound(queries, row, fitted, column, product)
                 scratch.stamps[column] = row
                 limit = consumer.limit(row)
                 if max(bound, zero) < limit and consumer.wants(row, column, column + 1):
                     distance = queries.rows.reduced_distance(row, fitted.rows, column)
                     candidate = column if distance < limit or limit > farthest else -1
             _offer_in_turn(team, consumer, row, candidate, distance, farthest)
+            base += team
         team_barrier(team)
 
 
@@ -258,7 +319,7 @@ def _search(
         team_barrier(team)
         if team_min(team, np.int32(consumer.limit(row) > 0)):  # the lanes must agree
             takes_all = (
-                _add_products(team, queries.rows, row, lists, own.products) > lists.n_columns
+                _add_products(team, queries.rows, row, lists, own.products) >= lists.n_columns
             )
             _offer_met(team, queries, row, fitted, lists, own, takes_all, farthest, consumer)
             if team_lane(team) == 0 and not takes_all:

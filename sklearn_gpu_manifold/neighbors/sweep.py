@@ -47,7 +47,7 @@ class Reach(NamedTuple):
 
     share: float
     is_plan: int
-    scales: Array
+    scales: Array  # read only by a plan
 
 
 class Sweep(NamedTuple):
@@ -55,7 +55,7 @@ class Sweep(NamedTuple):
 
     positions: Array
     n_positions: int
-    block_rows: int
+    block_rows: int  # for each group; `CellIndex.launch` chooses it
     own_cells: Array
     homes: Array
     reach: Reach

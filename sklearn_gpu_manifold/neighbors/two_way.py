@@ -101,11 +101,10 @@ class TwoWaySearch:
         return shortlists, visits
 
     def _search_strays(self, shortlists: Heaps) -> None:
-        """Search again, in full, for the rows whose scale said nothing: one alone in its cell."""
+        """Search again, in full, for rows whose scale misleads, such as one alone in its cell."""
         index, device = self._index, self._index.device
-        ratios = device.download(shortlists.distances[:, 0]) / device.download(self._scales).astype(
-            float
-        )
+        radii, scales = map(device.download, (shortlists.distances[:, 0], self._scales))
+        ratios = radii.astype(np.float64) / scales
         usual = ratios[(ratios > 0) & (ratios < np.inf)]
         strays = np.flatnonzero(ratios > _STRAY_RATIO * (np.median(usual) if usual.size else 0))
         if strays.size:

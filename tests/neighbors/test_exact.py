@@ -202,6 +202,13 @@ def test_many_sparse_copies_and_empty_rows(device, k):
     assert_exact(device, sparse.csr_matrix(X), k, None, "cosine")
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "correlation"])
+def test_sparse_rows_with_a_few_common_features(device, metric):
+    rng = np.random.default_rng(0)
+    X = rng.random((1500, 80), np.float32) * (rng.random((1500, 80)) < 0.6 / np.arange(1, 81))
+    assert_exact(device, sparse.csr_matrix(X), 6, None, metric)
+
+
 def test_sparse_queries_of_a_dense_index_go_in_parts(device, monkeypatch):
     monkeypatch.setattr("sklearn_gpu_manifold.neighbors.search._DENSIFIED_VALUES", 150)
     X = blobs(200, 20)

@@ -38,7 +38,7 @@ _SLACK = 0.02  # of the extent: a little more area, for fewer new grids
 
 # The number of points up to which all pairs are quickest, on a CPU and on a GPU.
 _ALL_PAIRS_BEAT_GRID = 1000, 5000
-_ALL_PAIRS_BEAT_TREE = 2500, 20_000
+_ALL_PAIRS_BEAT_TREE = 2000, 20_000  # also for new rows, so a change alters saved models' answers
 # Where a CPU can afford all pairs, "auto" leaves the grid after this share of the iterations. The
 # grid softens the push between close points, and the rest wins back the divergence that this costs.
 _SHARE_ON_GRID = 0.75

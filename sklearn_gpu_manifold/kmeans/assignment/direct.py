@@ -164,10 +164,13 @@ def _assign_blocks(
         return
     copy = group_id(item) % sums.n_copies
     for start in range(group_id(item) * size, n_rows, n_workers * size):
-        n_doubtful = 0
-        for index in range(start, min(start + size, n_rows)):
-            row = doubtful[n_doubtful] = subset[index] if has_subset else index
-            n_doubtful += loosen_single(bounds, drift, row)
+        n_block, n_doubtful = min(size, n_rows - start), 0
+        for place in range(n_block):
+            row = subset[start + place] if has_subset else start + place
+            doubtful[place] = row if loosen_single(bounds, drift, row) else -1
+        for place in range(n_block):  # apart, or a row's reads wait for the last one's test
+            doubtful[n_doubtful] = row = doubtful[place]
+            n_doubtful += row >= 0
         for base in range(0, n_doubtful, batch.size):
             listed, n_listed = advance(doubtful, base), min(batch.size, n_doubtful - base)
             _find_leaders(rows, centers, bounds.slack, listed, n_listed, batch, leaders)

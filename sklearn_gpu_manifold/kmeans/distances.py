@@ -25,7 +25,7 @@ from .batches import Batch, block_size, has_batches, list_run, make_batch, measu
 from .rows import Centers, DenseRows, Rows
 from .samples import Samples
 
-# These many rows' sums for these many centres stay in the nearest cache.
+# With the centres transposed, these many rows' sums for these many stay in the nearest cache.
 _BLOCK_ROWS, _BLOCK_CENTERS = 16, 256
 _FEWEST_CENTERS_TO_TRANSPOSE = 32  # fewer leave a vector's lanes idle
 _FEWEST_FEATURES_TO_BATCH = 16  # fewer take less time than turning a batch's results into rows

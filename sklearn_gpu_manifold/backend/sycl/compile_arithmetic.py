@@ -21,7 +21,7 @@ def with_fused_products(module: Any) -> Any:
 
 
 def with_vector_loops(module: Any) -> Any:
-    """A copy with its loops vectorised for a CPU, or the module itself if SPIR-V cannot say that.
+    """A copy with its loops vectorised for a CPU, or None if there is none that SPIR-V can say.
 
     Intel's CPU runtime vectorises only across lanes, so it gathers what each lane reads in order.
     As in the cpu backend, sums and products may be reordered, and differences may not.
@@ -37,4 +37,4 @@ def with_vector_loops(module: Any) -> Any:
     after = str(copy)
     added = set(_FUNCTION.findall(after)) - set(_FUNCTION.findall(before))
     is_spirv = all(map(_SPIRV_FUNCTION.match, added)) and not _NOT_SPIRV.search(after)
-    return copy if is_spirv and "vector.body" in after else module
+    return copy if is_spirv and "vector.body" in after else None

@@ -26,6 +26,7 @@ from ..intrinsics import COMMON_VOCABULARY, allocator, in_local_memory, on_stack
 from ..signature import Signature
 from ..vocabulary import float_bits
 from .compile_arithmetic import with_fused_products, with_vector_loops
+from .spirv import marked_as_vectorised
 
 # numba-dpex lowers named tuples and ranges with code that only numba's CPU target imports.
 cpu_target.target_context.refresh()
@@ -123,7 +124,9 @@ def compile_spirv(signature: Signature, vectorise: bool) -> bytes:
 
     def translate(context: Any, module: Any, _: bytes) -> Any:
         module = with_fused_products(module)
-        module = with_vector_loops(module) if vectorise else module
+        if vectorise and (vector := with_vector_loops(module)) is not None:
+            # Vectorised a second time, across its lanes, such a kernel can give wrong results.
+            return marked_as_vectorised(_translate(context, vector, vector.as_bitcode()))
         return _translate(context, module, module.as_bitcode())
 
     with mock.patch.object(spirv_generator, "llvm_to_spirv", translate):

@@ -204,13 +204,22 @@ def _offer_in_turn(
 
 
 @device_function
-def _bound(
-    queries: SparseQueries, row: int, fitted: SparseQueries, column: int, product: Scalar
-) -> Scalar:
-    """A lower bound on a reduced distance, from the dot product."""
+def _may_be_near(
+    queries: SparseQueries,
+    row: int,
+    fitted: SparseQueries,
+    column: int,
+    product: Scalar,
+    limit: Scalar,
+) -> bool:
+    """Whether the dot product allows a reduced distance under the limit.
+
+    Rows that the metric does not scale can overflow it. The bound is then NaN, and rules out none.
+    """
     bound = queries.floors[row] + fitted.floors[column] - np.float32(2) * product
     tilt = np.float32(2 * queries.rows.n_features) * queries.rows.background[row]
-    return bound + tilt * fitted.rows.background[column] if tilt != 0 else bound
+    bound = bound + tilt * fitted.rows.background[column] if tilt != 0 else bound
+    return not bound >= limit
 
 
 @device_function
@@ -229,7 +238,7 @@ def _clear_far_runs(
     while start + _RUN <= fitted.rows.matrix.n_rows:
         n_near = np.int32(0)
         for column in range(start, start + _RUN):
-            is_near = _bound(queries, row, fitted, column, products[column]) < limit
+            is_near = _may_be_near(queries, row, fitted, column, products[column], limit)
             n_near = np.int32(n_near + np.int32(is_near))
         if n_near:
             break
@@ -270,10 +279,10 @@ def _offer_met(
             if place < stop:
                 product, scratch.products[column] = scratch.products[column], zero
             if place < stop and scratch.stamps[column] != row:
-                bound = _bound(queries, row, fitted, column, product)
                 scratch.stamps[column] = row
                 limit = consumer.limit(row)
-                if max(bound, zero) < limit and consumer.wants(row, column, column + 1):
+                is_near = _may_be_near(queries, row, fitted, column, product, limit)
+                if is_near and limit > 0 and consumer.wants(row, column, column + 1):
                     distance = queries.rows.reduced_distance(row, fitted.rows, column)
                     candidate = column if distance < limit or limit > farthest else -1
             _offer_in_turn(team, consumer, row, candidate, distance, farthest)

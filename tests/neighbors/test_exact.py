@@ -209,6 +209,13 @@ def test_sparse_rows_with_a_few_common_features(device, metric):
     assert_exact(device, sparse.csr_matrix(X), 6, None, metric)
 
 
+@pytest.mark.parametrize("density", [0.05, 0.5])  # a walk of the lists, and one of all columns
+def test_sparse_rows_whose_dot_products_overflow(device, density):
+    rng = np.random.default_rng(0)
+    X = rng.normal(0, 1e30, (300, 30)) * (rng.random((300, 30)) < density)
+    assert_exact(device, sparse.csr_matrix(X, dtype=np.float32), 6, None, "canberra")
+
+
 def test_sparse_queries_of_a_dense_index_go_in_parts(device, monkeypatch):
     monkeypatch.setattr("sklearn_gpu_manifold.neighbors.search._DENSIFIED_VALUES", 150)
     X = blobs(200, 20)

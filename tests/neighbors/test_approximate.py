@@ -22,6 +22,8 @@ def rows(kind):
     rng = np.random.default_rng(0)
     if kind == "uniform":
         return rng.random((4000, 40), np.float32)
+    if kind == "ties":
+        return rng.integers(0, 3, (4000, 12)).astype(np.float32)
     X = make_blobs(4000, 6, centers=8, random_state=0)[0] @ rng.normal(size=(6, 24))
     if kind == "duplicates":
         X[::2] = X[0]
@@ -133,10 +135,11 @@ def test_refinement_alone_finds_most_neighbours(device):
     assert recall(device.download(found.indices), truth) > 0.95
 
 
-def test_the_same_bits_at_any_thread_count(device_name, either_way):
+@pytest.mark.parametrize("kind", ["uniform", "ties"])
+def test_the_same_bits_at_any_thread_count(device_name, kind, either_way):
     results = []
     for n_jobs in (1, None):
         device = select_device(device_name, n_jobs)
         with device.activate():
-            results.append(search(device, rows("uniform"), 15, None, "euclidean", "approximate", 3))
+            results.append(search(device, rows(kind), 15, None, "euclidean", "approximate", 3))
     assert_array_equal(*results)

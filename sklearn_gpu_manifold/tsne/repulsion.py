@@ -134,8 +134,8 @@ class Planner:
             return None
         shortest = _SHORTEST_SIDE[self._device.is_wide]
         if self._device.is_wide:  # few sizes, as each costs a plan; many nodes, to spread atomics
-            side = max(needed.max(), shortest, math.sqrt(self._n_points) / 2)
-            step = 2 ** (math.ceil(math.log2(side)) - 2)
+            side = math.ceil(max(needed.max(), shortest, math.sqrt(self._n_points) / 2))
+            step = 2 ** ((side - 1).bit_length() - 2)  # 3 or 4 steps cover the side
             sides = [math.ceil(side / step) * step] * len(needed)
         else:
             sides = [_smooth_side(max(side, shortest)) for side in needed]

@@ -17,6 +17,11 @@ def test_convolution(device, rows, columns):
     assert_convolves(device, device.convolution(rows, columns), rows, columns)
 
 
+def test_a_cpu_refuses_a_side_with_a_larger_prime_factor():
+    with pytest.raises(ValueError, match="20 has a prime factor above 3"):
+        CpuDevice().convolution(12, 20)
+
+
 def test_the_convolution_of_sycl_gpus(device):
     if not hasattr(device, "queue"):
         pytest.skip("not a SYCL device")

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sklearn_gpu_manifold.backend import select_device
+from sklearn_gpu_manifold.tsne import repulsion
 from sklearn_gpu_manifold.tsne.barnes_hut import BarnesHut, build_tree
 from sklearn_gpu_manifold.tsne.exact import AllPairs
 from sklearn_gpu_manifold.tsne.grid import Grid
@@ -146,6 +147,19 @@ def test_the_shared_grid_of_a_wide_device(device, monkeypatch):
     monkeypatch.setattr(type(device), "is_wide", True)
     found = repel(device, Grid(device, Space.of(2), layout, len(points)), points)
     assert max(map(relative_error, found, expected)) < 1e-6
+
+
+@pytest.mark.parametrize("is_wide", [False, True])
+@pytest.mark.parametrize("shortest", [48, np.nextafter(256, 257)])  # whose log2 rounds to 8
+def test_grid_sides_have_no_prime_factor_above_3(monkeypatch, is_wide, shortest):
+    device = select_device("cpu")
+    monkeypatch.setattr(type(device), "is_wide", is_wide)
+    monkeypatch.setattr(repulsion, "_SHORTEST_SIDE", (shortest, shortest))
+    for n_axes, n_points in [(1, 10**4), (2, 10**6), (2, 10**7)]:
+        planner = Planner(device, Space.of(n_axes), n_points, "fft", 0.5)
+        for extent in np.geomspace(1e-3, 900, 200):
+            layout = planner._layout_around(np.array([[0, 0], [extent, extent / 3]])[:, :n_axes])
+            assert 6**12 % layout.rows == 6**12 % layout.columns == 0
 
 
 def test_no_point_repels_itself_on_the_grid(device):

@@ -28,6 +28,8 @@ from .sweep import Visits
 
 _MOST_ROUNDS = 12
 _STALLED = 0.75  # a round that leaves more than this share of the misses ends an attempt
+# Every Euclidean attempt plans for more. Under it the tile's rounding is at fault, at any reach.
+_HOPELESS = 0.85
 # By `is_wide`. Two ways halve the products, but read every score, which tensor cores do not store.
 _EUCLIDEAN_ATTEMPTS = {False: two_way_attempts, True: one_way_attempts}
 
@@ -61,6 +63,8 @@ def approximate_neighbors(
         )
         if recall >= RECALL and float(found.distances.max()) < np.inf:
             return Neighbors(*(a if length == k else a[:, :k].copy() for a in found)), cells.order
+        if recall < _HOPELESS and cells is index:
+            break
     _logger.info("No approximate search reaches the recall, so searching exactly.")
     return index.nearest(k), index.order
 

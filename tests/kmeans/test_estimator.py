@@ -99,7 +99,8 @@ def test_new_rows_do_not_depend_on_their_batch(device_name, X, form):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
-    ("n_features", "n_clusters"), [(3, 5), (9, 270), (32, 70), (33, 3), (75, 125), (500, 9)]
+    ("n_features", "n_clusters"),
+    [(3, 5), (9, 270), (32, 70), (33, 3), (75, 125), (128, 2040), (500, 9)],
 )
 def test_new_rows_of_any_length(device_name, dtype, n_features, n_clusters):
     rng = np.random.default_rng(0)

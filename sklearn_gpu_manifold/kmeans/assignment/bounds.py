@@ -92,13 +92,22 @@ class Drift(NamedTuple):
 
 def make_bounds(samples: Samples, n_clusters: int, group_size: int) -> Bounds:
     """Bounds that say nothing yet."""
+    device, n_rows = samples.device, samples.n_rows
+    nearest, upper = device.full(n_rows, -1, np.int32), device.full(n_rows, np.inf, np.float32)
+    lower = device.zeros(n_rows * -(-n_clusters // group_size), np.float32)
+    return _lay_out(samples, n_clusters, group_size, nearest, upper, lower)
+
+
+def _lay_out(
+    samples: Samples, n_clusters: int, group_size: int, nearest: Array, upper: Array, lower: Array
+) -> Bounds:
     device, n_rows, n_groups = samples.device, samples.n_rows, -(-n_clusters // group_size)
     survey = n_clusters**2 * samples.rows.n_features * _VALUES_PER_SURVEYED
     has_vicinities = samples.rows.values.size >= max(survey, _FEWEST_VALUES_TO_SURVEY)
     return Bounds(
-        nearest=device.full(n_rows, -1, np.int32),
-        upper=device.full(n_rows, np.inf, np.float32),
-        lower=device.zeros(n_rows * n_groups, np.float32),
+        nearest=nearest,
+        upper=upper,
+        lower=lower,
         row_stride=1 if device.is_wide else n_groups,
         group_stride=n_rows if device.is_wide else 1,
         n_groups=n_groups,
@@ -144,6 +153,17 @@ def queue_rows(
     )
 
 
+def queue_new_rows(samples: Samples, n_clusters: int, group_size: int) -> tuple[Bounds, Queue]:
+    """`make_bounds` and `queue_rows` in one launch. The lower bounds are left for the tiles."""
+    device, n_rows = samples.device, samples.n_rows
+    nearest, upper = device.empty(n_rows, np.int32), device.empty(n_rows, np.float32)
+    lower = device.empty(n_rows * -(-n_clusters // group_size), np.float32)
+    bounds = _lay_out(samples, n_clusters, group_size, nearest, upper, lower)
+    queue = make_queue(samples, n_rows)
+    device.for_each(_queue_new_row, n_rows, n_rows, 2**bounds.n_groups - 1, nearest, upper, queue)
+    return bounds, queue
+
+
 @device_function
 def lower_index(bounds: Bounds, row: Scalar, group: Scalar) -> Scalar:
     """Where a row's bound for a group lies in `lower`."""
@@ -185,6 +205,19 @@ def read_challenge(challenge: Scalar) -> tuple[Scalar, Scalar]:
     """The `second` and the `center` of a challenge."""
     second = (challenge >> _CENTER_BITS) & ((1 << _BOUND_BITS) - 1)
     return bits_float(np.int32(second << _DROPPED_BITS)), challenge & NO_CENTER
+
+
+@kernel
+def _queue_new_row(
+    row: int, n_rows: int, all_groups: int, nearest: Array, upper: Array, queue: Queue
+) -> None:
+    """An item owns one row, and writes that it has no centre and needs every group."""
+    unbounded = np.float32(np.inf)
+    nearest[row], upper[row] = -1, unbounded
+    queue.rows[row], queue.needs[row] = row, all_groups
+    queue.challenges[row] = make_challenge(unbounded, unbounded, NO_CENTER)
+    if row == 0:
+        queue.counters[N_QUEUED] = n_rows
 
 
 @resident_lanes(1536)

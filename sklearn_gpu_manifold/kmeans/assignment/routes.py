@@ -7,7 +7,16 @@ from ..measures import squared_distances
 from ..rows import Centers
 from ..samples import Samples
 from ..sums import Sums, no_sums
-from .bounds import NO_CENTER, Bounds, Drift, Queue, make_bounds, make_queue, no_drift, queue_rows
+from .bounds import (
+    NO_CENTER,
+    Bounds,
+    Drift,
+    Queue,
+    make_queue,
+    no_drift,
+    queue_new_rows,
+    queue_rows,
+)
 from .challenges import challenge_rows
 from .direct import assign_directly, is_direct, label_directly
 from .grouping import group_size
@@ -19,8 +28,9 @@ def nearest_centers(samples: Samples, centers: Centers) -> Array:
     """The int32 position of each row's nearest centre."""
     if is_direct(samples, centers.size, once=True):
         return label_directly(samples, centers)
-    bounds = make_bounds(samples, centers.size, group_size(samples, centers.size, once=True))
-    assign_once(samples, centers, bounds)
+    size = group_size(samples, centers.size, once=True)
+    bounds, queue = queue_new_rows(samples, centers.size, size)
+    _assign_queued(samples, centers, bounds, queue, no_sums(samples))
     return bounds.nearest
 
 
@@ -33,9 +43,7 @@ def nearest_squares(samples: Samples, centers: Centers) -> Array:
     return squared
 
 
-def assign_once(
-    samples: Samples, centers: Centers, bounds: Bounds, subset: Array | None = None
-) -> None:
+def assign_once(samples: Samples, centers: Centers, bounds: Bounds, subset: Array | None) -> None:
     """Assign all rows, or a `subset`, that have no centre yet. A centre must lie within `upper`."""
     bounds = bounds._replace(n_groups=-(-centers.size // bounds.group_size), has_vicinities=False)
     queue = make_queue(samples, samples.n_rows if subset is None else subset.size)
@@ -62,8 +70,14 @@ def _assign_on_tiles(
     sums: Sums,
     subset: Array | None,
 ) -> None:
+    queue_rows(samples, centers, bounds, drift, queue, subset)
+    _assign_queued(samples, centers, bounds, queue, sums)
+
+
+def _assign_queued(
+    samples: Samples, centers: Centers, bounds: Bounds, queue: Queue, sums: Sums
+) -> None:
     if centers.size >= NO_CENTER:
         raise ValueError(f"n_clusters={centers.size} is past the limit of {NO_CENTER - 1:,}.")
-    queue_rows(samples, centers, bounds, drift, queue, subset)
     challenge_rows(samples, centers, bounds, queue)
     settle_rows(samples, centers, bounds, queue, sums)

@@ -98,13 +98,14 @@ def test_trustworthiness_under_a_metric_of_the_host(metric):
     assert trustworthiness(X, X[:, :2], metric=metric) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(("n_features", "is_scanned"), [(3, True), (20, True), (20, False)])
 def test_trustworthiness_gives_ties_their_mean_penalty(
-    device_name, n_features, is_scanned, monkeypatch
+    device_name, n_features, is_scanned, dtype, monkeypatch
 ):
     monkeypatch.setattr(products, "_MOST_DENSE_ROWS", 0 if is_scanned else 200)
     random = np.random.default_rng(0)
-    X = random.integers(0, 2, (200, n_features)).astype(float)
+    X = random.integers(0, 2, (200, n_features)).astype(dtype)
     X[:60] = X[0]
     embedding = X[:, :2] + random.normal(0, 0.3, (200, 2))
     expected = mean_trust_over_ties(cdist(X, X), embedding, 5)

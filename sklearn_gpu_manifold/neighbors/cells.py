@@ -136,8 +136,11 @@ class CellIndex(Index[CellQueries]):
         self.launch(sweep_block, sweep, queries, self.centres.panel or self._columns, settled)
 
     def _flag(self, value: bool) -> int:
-        """A GPU has no registers to spare for unused branches. A CPU saves a second compile."""
-        return Static(value) if self.device.is_wide else value
+        """One lane a group saves a second compile. With more, unused branches cost registers.
+
+        They also lead Intel's CPU runtime to lose a row's limit after an unwanted column.
+        """
+        return Static(value) if self.device.max_lanes > 1 else value
 
     def _placed(self, values: Array) -> CellQueries:
         assignment = partition.assign(self.device, self._frame, values, self.centres)

@@ -56,6 +56,8 @@ class PairwiseIndex(_GivenIndex):
         self._metric, self._parameters = metric, fitted_parameters(metric, parameters, data.host)
         if metric == "pyfunc":
             self._metric = self._parameters.pop("func")
+        elif metric == "sokalmichener":  # SciPy has dropped this name of it
+            self._metric = "rogerstanimoto"
 
     def _scan(self, consumer: Any, positions: Array, queries: GivenQueries) -> None:
         asking = queries.data.host[self.device.download(positions)]

@@ -23,7 +23,7 @@ from .partition import is_partitioned
 from .precomputed import check_distances, graph_neighbors
 from .tree import WIDTHS, TreeIndex
 
-METRIC_CONSTRAINT = [MetricNames({*METRICS, "precomputed", "pyfunc"}), callable]
+METRIC_CONSTRAINT = [MetricNames({*METRICS, "precomputed", "pyfunc", "sokalmichener"}), callable]
 SEARCH_CONSTRAINT = [StrOptions({"auto", "exact", "approximate"})]
 
 # "auto" is exact up to this many rows² x features: about half a second if nothing is pruned.

@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.datasets import make_blobs
+from sklearn.neighbors import BallTree
 
+from sklearn_gpu_manifold import KNeighborsTransformer
 from sklearn_gpu_manifold.distance.metrics import METRICS
 from sklearn_gpu_manifold.neighbors import cells
 
@@ -220,3 +222,9 @@ def test_sparse_queries_of_a_dense_index_go_in_parts(device, monkeypatch):
     monkeypatch.setattr("sklearn_gpu_manifold.neighbors.search._DENSIFIED_VALUES", 150)
     X = blobs(200, 20)
     assert_exact(device, X[:150], 5, sparse.csr_matrix(X[150:]))
+
+
+def test_sokal_michener_is_scikit_learns():
+    X = np.random.default_rng(0).integers(0, 2, (40, 30)).astype(float)
+    found = KNeighborsTransformer(metric="sokalmichener").fit(X).kneighbors(X, 5)[0]
+    np.testing.assert_allclose(found, BallTree(X, metric="sokalmichener").query(X, 5)[0])

@@ -25,7 +25,7 @@ each_clusterer = pytest.mark.parametrize("name", CLUSTERERS)
 
 def search_over(name, device, **options):
     kind, parameter, values = CLUSTERERS[name]
-    umap = UMAP(n_epochs=50, target_metric=None, random_state=0, device=device)
+    umap = UMAP(target_metric=None, random_state=0, device=device)
     pipeline = make_pipeline(umap, kind(device=device))
     return GridSearchCV(pipeline, {parameter: values}, cv=KFold(2), error_score="raise", **options)
 

@@ -35,7 +35,10 @@ RACECHECK_OPTIONS = ["--kernel-name-exclude", "kns=cupy_"]  # CuPy's own scan dr
 # These measure CuPy's pool, which memcheck runs without, or the time to an interrupt.
 UNSUITED = ("true_peak", "within_its_budget", "ctrl_c", "leave_no_memory", "test_large.py")
 
-launched, compiling = set(), []
+# About what a launch and one of its lanes cost under a tool, in seconds of a plain run.
+LAUNCH_SECONDS, LANE_SECONDS = 1e-3, 1e-7
+
+launched, compiling, work = set(), [], []
 
 
 def full_name(kernel):
@@ -57,7 +60,7 @@ def pytest_configure():
 
     if os.environ[TOOL_VARIABLE] == "memcheck":
         cupy.cuda.set_allocator(None)  # within a pool's block, an overrun is not an error
-    load, launch = CudaDevice._load, CudaDevice._launch
+    load, launch, record = CudaDevice._load, CudaDevice._launch, CudaDevice.record
 
     def timed_load(self, signature):
         started = time.perf_counter()
@@ -65,20 +68,28 @@ def pytest_configure():
         compiling.append(time.perf_counter() - started)
         return program
 
-    def noted_launch(self, program, signature, *rest):
+    def noted_launch(self, program, signature, count, values):
         launched.add(signature)
-        launch(self, program, signature, *rest)
+        work.append(LAUNCH_SECONDS + LANE_SECONDS * count * signature.width)
+        launch(self, program, signature, count, values)
 
-    CudaDevice._load, CudaDevice._launch = timed_load, noted_launch
+    def noted_record(self, step):
+        first = len(work)
+        replay = record(self, step)
+        recorded = sum(work[first:])
+        return lambda: (work.append(recorded), replay())
+
+    CudaDevice._load, CudaDevice._launch, CudaDevice.record = timed_load, noted_launch, noted_record
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
     launched.clear()
     compiling.clear()
+    work.clear()
     started = time.perf_counter()
     result = yield
-    seconds = time.perf_counter() - started - sum(compiling)
+    seconds = time.perf_counter() - started - sum(compiling) + sum(work)
     line = {"test": item.nodeid, "seconds": seconds, "forms": list(map(form, launched))}
     with open(os.environ[LOG_VARIABLE], "a") as log:
         log.write(json.dumps(line) + "\n")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import importlib.util
 import re
@@ -108,6 +109,7 @@ def is_sycl_object(request: Any) -> bool:
     return type(request).__module__.startswith("dpctl.")
 
 
+@functools.cache  # a refusal is not kept, so a backend that is installed later is found
 def _backend(name: str) -> Any:
     modules, advice = _REQUIRES.get(name, ((), ""))
     if missing := [module for module in modules if importlib.util.find_spec(module) is None]:

@@ -9,7 +9,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from sklearn_gpu_manifold import DeviceUnavailableError, available_devices
-from sklearn_gpu_manifold.backend import select_device
+from sklearn_gpu_manifold.backend import select_device, selection
 
 
 def test_every_backend_is_listed_as_usable_or_with_its_reason():
@@ -29,6 +29,7 @@ def test_every_backend_is_listed_as_usable_or_with_its_reason():
 )
 def test_a_missing_backend_says_how_to_install_it(monkeypatch, name, extra):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    selection._backend.cache_clear()
     with pytest.raises(DeviceUnavailableError, match=rf"pip install \S+\[{extra}\]"):
         select_device(name)
     assert select_device("auto", size=10**9).name == "cpu"

@@ -10,6 +10,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
+from sklearn_gpu_manifold.backend import selection
+
 from .answers import blobs, dense
 
 X = blobs()
@@ -46,6 +48,7 @@ def test_without_its_backend_a_model_warns_once_and_uses_the_cpu(quick, device_n
     model = quick().fit(X)
     saved, expected = pickle.dumps(model), dense(model.transform(X))
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    selection._backend.cache_clear()
     loaded = pickle.loads(saved)
     with pytest.warns(UserWarning, match="using the CPU") as caught:
         results = [dense(loaded.transform(X)) for _ in range(2)]

@@ -35,6 +35,7 @@ _GROUPS_PER_MULTIPROCESSOR = 16
 # for shares of its length so far, by which it may end late.
 _SECONDS_SPINNING, _SLEPT_SHARE = 0.1, 0.002
 _INLINE_BYTES = 2**16  # of pageable memory, which the driver copies into its queue at once
+_ROUND_TRIP_BYTES = 2**17
 _NOT_READY = 600  # cudaErrorNotReady
 _PROGRAMS: dict[int, dict[Signature, Any]] = defaultdict(dict)
 _properties = functools.cache(cupy.cuda.runtime.getDeviceProperties)
@@ -98,15 +99,22 @@ class CudaDevice(Device):
 
         return replay
 
+    def flatnonzero(self, flags: Array) -> Array:
+        """CuPy's waits too, and its several launches outlast a short vector's round trip."""
+        if flags.nbytes > _ROUND_TRIP_BYTES:
+            return super().flatnonzero(flags)
+        return self.upload(np.flatnonzero(self.download(flags) != 0).astype(np.int32))
+
     def upload(self, array: NDArray[Any]) -> Array:
         host = np.require(array, requirements=["C", "E"])
-        if host.nbytes >= STAGED_BYTES:
-            self.synchronize()  # or its own waits, which are deaf to Ctrl-C, could be long
-            return staged_upload(host, self.n_jobs)
         if host.nbytes > _INLINE_BYTES:
-            return cupy.asarray(host)
+            self.synchronize()  # or the copy's own waits, which are deaf to Ctrl-C, could be long
+        if host.nbytes >= STAGED_BYTES:
+            return staged_upload(host, self.n_jobs)
         uploaded = cupy.empty(host.shape, host.dtype)
         uploaded.data.copy_from_host_async(host.ctypes.data, host.nbytes)
+        if host.nbytes > _INLINE_BYTES:
+            self.synchronize()  # `host` may not outlive this call
         return uploaded
 
     def download(self, array: Array) -> NDArray[Any]:

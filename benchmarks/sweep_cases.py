@@ -162,6 +162,8 @@ GPU_CASES = [
         ("fit_transform", "uniform-300000x100"),
         ("kneighbors", "mixture-300000x384:device", {}, 1),
         ("kneighbors", "mixture-300000x384:device", {}, 10000),
+        ("kneighbors", "uniform-300000x384:device", {}, 1),
+        ("kneighbors", "uniform-300000x384:device", {}, 1000),
     ),
     *_cases(
         "umap",

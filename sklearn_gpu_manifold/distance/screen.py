@@ -134,6 +134,14 @@ def tile_memory(device: Device, splits: int = 1) -> TileMemory:
 
 
 @device_function
+def against(screen: Screen, columns: Panel) -> Screen:
+    """The same rows and local memory, with other columns."""
+    return Screen(
+        screen.rows, columns, screen.unit, screen.tile_rows, screen.memory, screen.first_row
+    )
+
+
+@device_function
 def offer_columns(
     item: Item, screen: Screen, listed: Array, n_listed: int, start: int, stop: int, consumer: Any
 ) -> None:

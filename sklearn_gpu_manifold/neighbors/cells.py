@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +11,11 @@ import numpy as np
 from ..backend import Array, Local, Static
 from ..backend.tile import TILE_COLUMNS
 from ..distance.rows import DenseRows, OrderedRows
-from ..distance.screen import pack_columns
+from ..distance.screen import Screen, pack_columns
 from ..distance.space import Space
 from ..distance.windows import RowWindows
 from ..matrices import DeviceMatrix
-from . import partition
+from . import partition, shares
 from .heap import Heaps, Neighbors, sorted_neighbors
 from .index import Index, Settled
 from .shortlist import empty_shortlists, reopen_unsure, settle
@@ -49,6 +49,8 @@ class CellIndex(Index[CellQueries]):
         self.fitted = self._placed(values)
         shared = self.fitted.panels.whole if self.device.tile.one_layout else None
         self._columns = shared or pack_columns(self.device, self._frame, values, self.order)
+        self._centre_panel = self.centres.panel or self._columns  # a lone cell's only stands in
+        self._splits = self.device.tile.most_splits if self._columns.depth >= _SPLIT_DEPTH else 1
 
     @functools.cached_property
     def cells(self) -> partition.Cells:
@@ -62,7 +64,7 @@ class CellIndex(Index[CellQueries]):
     def nearest(self, k: int, queries: CellQueries | None = None) -> Neighbors:
         """Shortlist by lower bounds, settle those, and search again where a list fell short."""
         queries = queries or self.fitted
-        shortlists, _ = self.shortlist(queries, k)
+        shortlists = self._full_shortlists(queries, k)
         heaps = settle(self.device, shortlists, queries.rows, self.fitted.rows, self.dtype)
         if shortlists.k < self.order.size:
             self.scan(heaps, reopen_unsure(self.device, shortlists, heaps, k), queries)
@@ -108,32 +110,72 @@ class CellIndex(Index[CellQueries]):
         self, kernel: Callable[..., None], sweep: Sweep, queries: CellQueries, *arguments: Any
     ) -> None:
         """Give a group to each block of a sweep's queries, for some tiles of centres at a time."""
-        device, tile = self.device, self.device.tile
-        splits = tile.most_splits if self._columns.depth >= _SPLIT_DEPTH else 1
-        most, n_tiles = tile.block_rows, -(-self.cells.n_cells // TILE_COLUMNS)
-        block = Block(Local(np.int64, most), Local(np.int32, most), Local(np.int32, 1))
-        for part, screen in queries.panels.screens(sweep.positions, self._columns, splits):
-            # Few queries are spread over more groups, or most of the device would wait for a few.
-            rows = min(-(-part.size // min(device.concurrency, _FEWEST_BUSY_GROUPS)), most)
-            blocks = sweep._replace(positions=part, n_positions=part.size, block_rows=rows)
-            n_launches = -(-4 * self._columns.values.size // _CACHED_BYTES) if rows == most else 1
+        n_tiles = -(-self.cells.n_cells // TILE_COLUMNS)
+        for blocks, screen in self._windows(sweep, queries):
+            is_full = blocks.block_rows == self.device.tile.block_rows
+            n_launches = -(-4 * self._columns.values.size // _CACHED_BYTES) if is_full else 1
             step = -(-n_tiles // n_launches)
             for start in range(0, n_tiles, step):
-                device.for_each_group(
-                    kernel,
-                    -(-part.size // rows),
-                    *(start, min(start + step, n_tiles), blocks, self.cells, screen, block),
-                    *arguments,
-                    lanes=tile.lanes * splits,
-                )
-                self._wait_if_long(part)
+                tiles = start, min(start + step, n_tiles)
+                self._run(kernel, blocks.n_blocks, tiles, blocks, self.cells, screen, *arguments)
+                self._wait_if_long(blocks.positions)
+
+    def _full_shortlists(self, queries: CellQueries, k: int) -> Heaps:
+        """At the full reach. Few queries visit their own cells, and then share out the others."""
+        device, n_columns = self.device, self.order.size
+        sweep = self.sweep(device.arange(queries.order.size), queries)
+        shortlists = empty_shortlists(device, sweep.n_positions, k, n_columns)
+        n_shares = shares.count_shares(device, shortlists, n_columns, self._columns.depth)
+        if n_shares == 1:
+            self.fill_shortlists(shortlists, sweep, queries)
+            return shortlists
+        cells = self.cells if self.centres.panel else shares.even_slices(device, n_columns)
+        centres, bounds = self._centre_panel, self._consumer(shortlists, queries, settles=False)
+        for blocks, screen in self._windows(sweep, queries):
+            self._run(sweep_block, blocks.n_blocks, (0, 0), blocks, cells, screen, centres, bounds)
+        lists = shares.empty_share_lists(device, shortlists, n_shares)
+        for blocks, screen in self._windows(sweep, queries):
+            blocks = blocks._replace(block_rows=device.tile.block_rows)
+            counts, arguments = (blocks.n_blocks, n_shares), (blocks, cells, screen, centres, lists)
+            self._run(shares.sweep_share, blocks.n_blocks * n_shares, counts, *arguments)
+        shares.merge_share_lists(device, lists, shortlists)
+        return shortlists
+
+    def _windows(self, sweep: Sweep, queries: CellQueries) -> Iterator[tuple[Sweep, Screen]]:
+        """The sweep for each window of packed queries, with its screen.
+
+        Few queries are spread over more groups, or most of the device would wait for a few.
+        """
+        n_groups = min(self.device.concurrency, _FEWEST_BUSY_GROUPS)
+        for part, screen in queries.panels.screens(sweep.positions, self._columns, self._splits):
+            rows = min(-(-part.size // n_groups), self.device.tile.block_rows)
+            yield sweep._replace(positions=part, n_positions=part.size, block_rows=rows), screen
+
+    def _run(
+        self,
+        kernel: Callable[..., None],
+        n_groups: int,
+        numbers: tuple[int, int],
+        blocks: Sweep,
+        cells: partition.Cells,
+        screen: Screen,
+        *arguments: Any,
+    ) -> None:
+        """Launch a kernel that takes these, then a `Block`, then its own arguments."""
+        most, lanes = self.device.tile.block_rows, self.device.tile.lanes * self._splits
+        block = Block(Local(np.int64, most), Local(np.int32, most), Local(np.int32, 1))
+        arguments = *numbers, blocks, cells, screen, block, *arguments
+        self.device.for_each_group(kernel, n_groups, *arguments, lanes=lanes)
 
     def _scan(self, consumer: Any, positions: Array, queries: CellQueries) -> None:
         self._feed(consumer, self.sweep(positions, queries), queries, settles=True)
 
     def _feed(self, consumer: Any, sweep: Sweep, queries: CellQueries, *, settles: bool) -> None:
-        settled = Settled(consumer, queries.rows, self.fitted.rows, self._flag(settles))
-        self.launch(sweep_block, sweep, queries, self.centres.panel or self._columns, settled)
+        settled = self._consumer(consumer, queries, settles=settles)
+        self.launch(sweep_block, sweep, queries, self._centre_panel, settled)
+
+    def _consumer(self, consumer: Any, queries: CellQueries, *, settles: bool) -> Settled:
+        return Settled(consumer, queries.rows, self.fitted.rows, self._flag(settles))
 
     def _flag(self, value: bool) -> int:
         """One lane a group saves a second compile. With more, unused branches cost registers.

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..backend import Array, Device, Scalar, Team, advance, device_function, kernel, team_share
 
-_LONGEST_RANKED = 256  # ranking is quadratic in the length, and beyond this a heap sort is quicker
+LONGEST_RANKED = 256  # ranking is quadratic in the length, and beyond this a heap sort is quicker
 _MOST_SORTED_ENTRIES = 2**18  # at once on a CPU: more would be a second copy of the lists
 
 
@@ -56,7 +56,7 @@ def sorted_neighbors(device: Device, lists: Heaps, k: int) -> Neighbors:
     found = Neighbors(
         device.empty((n_rows, k), np.int32), device.empty((n_rows, k), lists.distances.dtype)
     )
-    if lists.k <= _LONGEST_RANKED:
+    if lists.k <= LONGEST_RANKED:
         device.for_each_team(_rank_list, n_rows, lists, found, k, width=16)
     else:
         device.for_each_team(_heap_sort_list, n_rows, lists, found, k, width=1)
@@ -84,17 +84,22 @@ def _sift_down(
 
 @kernel
 def _rank_list(team: Team, row: int, lists: Heaps, found: Neighbors, k: int) -> None:
-    """A team owns one list. Each entry counts those that go before it, which takes no branch."""
+    """A team owns one list. Each entry counts those that go before it, which takes no branch.
+
+    Ties go by column, so the result does not depend on the order of the list.
+    """
     distances, size = advance(lists.distances, row * lists.k), np.int32(lists.k)
+    columns = advance(lists.columns, row * lists.k)
     for place in team_share(team, 0, lists.k):
-        distance, rank = distances[place], np.int32(0)
+        distance, column, rank = distances[place], columns[place], np.int32(0)
         for other in range(size):
-            is_before = (distances[other] < distance) | (
-                (distances[other] == distance) & (np.int32(other) < np.int32(place))
+            wins_tie = (columns[other] < column) | (
+                (columns[other] == column) & (np.int32(other) < np.int32(place))
             )
+            is_before = (distances[other] < distance) | ((distances[other] == distance) & wins_tie)
             rank = np.int32(rank + np.int32(is_before))
         if rank < k:
-            found.indices[row * k + rank] = lists.columns[row * lists.k + place]
+            found.indices[row * k + rank] = column
             found.distances[row * k + rank] = distance
 
 

@@ -41,7 +41,7 @@ from .heap import Heaps, empty_heaps
 
 _CELLS_PER_ROOT = 1.0  # cells for each sqrt(rows): more prune better, and cost more to test
 _MOST_CELLS = 4096  # two tables grow with its square, and a sort key has 12 bits for a cell
-_FEWEST_ROWS = {False: 2048, True: 16384}  # below this, by `is_wide`, one cell is quickest
+_FEWEST_ROWS = {False: 2048, True: 24576}  # below this, by `is_wide`, one cell is quickest
 _SAMPLE_PER_CELL = 24
 _LLOYD_STEPS = 2
 _MEAN_FEATURES = 64

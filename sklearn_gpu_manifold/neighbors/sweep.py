@@ -21,7 +21,7 @@ from ..backend import (
     trailing_zeros,
 )
 from ..backend.tile import TILE_COLUMNS, Panel
-from ..distance.screen import Screen, bound_tile, offer_columns, tile_bound
+from ..distance.screen import Screen, against, bound_tile, offer_columns, tile_bound
 from .partition import Cells
 
 
@@ -55,11 +55,16 @@ class Sweep(NamedTuple):
 
     positions: Array
     n_positions: int
-    block_rows: int  # for each group; `CellIndex.launch` chooses it
+    block_rows: int  # for each group; `CellIndex` chooses it at the launch
     own_cells: Array
     homes: Array
     reach: Reach
     visits: Visits  # not recorded if it has no words
+
+    @property
+    def n_blocks(self) -> int:
+        """How many blocks the queries make."""
+        return -(-self.n_positions // self.block_rows)
 
 
 class Block(NamedTuple):
@@ -88,9 +93,7 @@ def sweep_block(
     If there is only one cell, `centres` and the homes are not read.
     """
     rows, n_rows = block_of(item, sweep)
-    to_centres = Screen(
-        screen.rows, centres, screen.unit, screen.tile_rows, screen.memory, screen.first_row
-    )
+    to_centres = against(screen, centres)
     first_own = sweep.own_cells[rows[0]] // TILE_COLUMNS
     n_own = sweep.own_cells[rows[n_rows - 1]] // TILE_COLUMNS + 1 - first_own
     n_own = 0 if first_tile else n_own
@@ -104,9 +107,9 @@ def sweep_block(
                     sweep.visits, block, slot, rows[slot], first, 1 << bit if 0 <= bit < 64 else 0
                 )
         else:
-            _mark_near_cells(item, rows, n_rows, sweep, cells, to_centres, first, block, consumer)
+            mark_near_cells(item, rows, n_rows, sweep, cells, to_centres, first, block, consumer)
         if step < n_own or not sweep.reach.is_plan:
-            _visit_marked(item, rows, n_rows, cells, first, screen, block, consumer)
+            visit_marked(item, rows, n_rows, cells, first, screen, block, consumer)
 
 
 @device_function
@@ -124,7 +127,7 @@ def _mark(visits: Visits, block: Block, slot: int, row: int, first: int, needs: 
 
 
 @device_function
-def _mark_near_cells(
+def mark_near_cells(
     item: Item,
     rows: Array,
     n_rows: int,
@@ -154,7 +157,7 @@ def _mark_near_cells(
 
 
 @device_function
-def _visit_marked(
+def visit_marked(
     item: Item,
     rows: Array,
     n_rows: int,

@@ -46,6 +46,7 @@ from .vocabulary import (
     team_squared_distance,
     team_sum,
     trailing_zeros,
+    whole_part,
 )
 
 __all__ = [
@@ -103,4 +104,5 @@ __all__ = [
     "thread_count",
     "to_host",
     "trailing_zeros",
+    "whole_part",
 ]

@@ -129,6 +129,12 @@ def as_element(array: Array, value: Scalar) -> Scalar:
 
 
 @device_function
+def whole_part(array: Array, value: Scalar) -> Scalar:
+    """A float of `array`'s type, within int64's range, rounded towards zero."""
+    return as_element(array, np.int64(value))
+
+
+@device_function
 def float_bits(value: Scalar) -> Scalar:
     """The bits of a float as a signed integer of its width. Non-negative floats keep order."""
     raise NotImplementedError

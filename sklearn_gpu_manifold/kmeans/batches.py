@@ -44,8 +44,8 @@ class Batch(NamedTuple):
 
 
 def has_batches(device: Device) -> bool:
-    """Whether a work-group is a core. Shared among lanes, a batch is several times slower."""
-    return device.max_lanes == 1
+    """Whether one lane can be a core. Shared among lanes, a batch is several times slower."""
+    return not device.is_wide
 
 
 def make_batch(dtype: np.dtype[Any]) -> Batch:

@@ -70,6 +70,7 @@ def all_distances(samples: Samples, centers: Centers, root: bool) -> Array:
             -(-n_rows // size),
             *(rows, n_rows, size, centers, root, distances, batch, Local(np.int32, batch.size)),
             Local(samples.dtype, _HELD_CENTERS * batch.size),
+            lanes=1,
         )
     elif is_dense and are_many:
         transposed = device.upload(device.download(centers.values).T)

@@ -22,6 +22,7 @@ from ..backend import (
     device_function,
     team_lane,
     team_share,
+    whole_part,
 )
 from .lists import nonzero_bits
 from .rows import Rows
@@ -59,7 +60,7 @@ def make_sums(samples: Samples, n_clusters: int) -> Sums:
     n_bits = np.finfo(samples.dtype).nmant + _GUARD_BITS + math.log2(min(spread, 2.0**300))
     n_limbs = min(math.ceil(n_bits / limb_bits), _MOST_LIMBS)
     size = n_clusters * n_limbs * (n_features + 1)
-    is_private = device.max_lanes == 1 and size * (samples.n_workers - 1) <= _PRIVATE_ELEMENTS
+    is_private = not device.is_wide and size * (samples.n_workers - 1) <= _PRIVATE_ELEMENTS
     is_private &= size < samples.rows.values.size or samples.n_workers == 1
     n_shared = min(max(_SHARED_ELEMENTS // size, 1), _MOST_SHARED_COPIES, samples.n_workers)
     n_copies = samples.n_workers if is_private else n_shared
@@ -180,7 +181,7 @@ def _transfer(
             atomic_add(joining, index, digit)
             if is_leaving:
                 atomic_add(leaving, index, -digit)
-        value = (value - as_element(like, digit)) * sums.radix
+        value = (value - whole_part(like, value)) * sums.radix
         if value == 0:
             break
         index += sums.n_features + 1

@@ -41,8 +41,8 @@ def count_shares(device: Device, shortlists: Heaps, n_columns: int, depth: int) 
 def even_slices(device: Device, n_columns: int) -> Cells:
     """A lone cell cut into a tile of cells, with no bound from the first to any other."""
     starts = device.upload(np.arange(TILE_COLUMNS + 1) * n_columns // TILE_COLUMNS)
-    tables = np.repeat(np.array([[-np.inf], [0]], np.float32), TILE_COLUMNS, axis=1)
-    return Cells(starts, *device.upload(tables), TILE_COLUMNS)
+    margins = device.full(TILE_COLUMNS, -np.inf, np.float32)
+    return Cells(starts, margins, device.zeros(TILE_COLUMNS, np.float32), TILE_COLUMNS)
 
 
 def empty_share_lists(device: Device, shortlists: Heaps, n_shares: int) -> Heaps:

@@ -21,8 +21,16 @@ from numba_dpex.kernel_api_impl.spirv.target import SPIRV_TARGET_NAME
 
 from .. import vocabulary
 from ..binding import Dialect
-from ..declarations import Item, device_function
-from ..intrinsics import COMMON_VOCABULARY, allocator, in_local_memory, on_stack, parameter_type
+from ..declarations import Item, device_function, intrinsic
+from ..intrinsics import (
+    COMMON_VOCABULARY,
+    Lowering,
+    allocator,
+    call_llvm,
+    in_local_memory,
+    on_stack,
+    parameter_type,
+)
 from ..signature import Signature
 from ..vocabulary import float_bits
 from .compile_arithmetic import with_fused_products, with_vector_loops
@@ -83,6 +91,16 @@ def _trailing_zeros(bits: Any) -> Any:
     return (float_bits(np.float32(bits & -bits)) >> 23 & 255) - 127
 
 
+@intrinsic
+def _whole_part(_: Any, array: Any, value: Any) -> Lowering:
+    """Intel's CPU runtime calls a library for each conversion between int64 and float."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return call_llvm(builder, f"llvm.trunc.f{array.dtype.bitwidth}", values[1].type, values[1])
+
+    return array.dtype(array, array.dtype), generate
+
+
 _DIALECT = Dialect(
     jit=numba_dpex.device_func(**_OPTIONS),
     intrinsic=extending.intrinsic(target=SPIRV_TARGET_NAME),
@@ -96,6 +114,7 @@ _DIALECT = Dialect(
         vocabulary.local_range: _local_range,
         vocabulary.group_barrier: _group_barrier,
         vocabulary.trailing_zeros: _trailing_zeros,
+        vocabulary.whole_part: _whole_part,
         vocabulary.private_array: allocator(on_stack, _PRIVATE),
     },
     local_memory=allocator(in_local_memory, _LOCAL),

@@ -21,11 +21,11 @@ from ..memory import free_host_memory
 from ..signature import Signature
 from ..tile import COLUMN_GRANULE, PORTABLE_TILE
 from .host_memory import ask_for_huge_pages, host_view
-from .runtime import dpctl, dpnp
+from .runtime import INSTRUCTION_SET, dpctl, dpnp
 from .spirv import with_sub_groups
 
 _ITEMS_PER_GROUP = 64
-_CPU_VECTOR_LANES = 8  # an AVX2 register, of which the tile then needs ten
+_CPU_VECTOR_LANES = 16 if INSTRUCTION_SET == "skx" else 8  # a register; the tile needs ten
 _C_TYPES = {"int64": ctypes.c_int64, "float32": ctypes.c_float, "float64": ctypes.c_double}
 _STARTED_IN_PROCESS = os.getpid()
 _PROGRAMS: dict[Any, dict[Signature, Any]] = defaultdict(dict)

@@ -21,14 +21,16 @@ _LIBRARIES = (
 # The CPU runtime's names for instruction sets, by a feature of each, the widest first. Left to
 # itself on a processor that is newer than it, such as AMD's Zen 5, it compiles kernels that crash.
 _INSTRUCTION_SETS = {"+avx512bw": "skx", "+avx2": "core-avx2", "": "corei7"}
+INSTRUCTION_SET = os.environ.setdefault(
+    "CL_CONFIG_CPU_TARGET_ARCH",
+    next(name for feature, name in _INSTRUCTION_SETS.items() if feature in processor()[1]),
+)
 
 
 def _load_libraries() -> None:
     folder = Path(sys.prefix, "lib")
     os.environ.setdefault("OCL_ICD_FILENAMES", str(folder / "libintelocl.so"))
     os.environ.setdefault("NUMBA_DISABLE_INTEL_SVML", "1")  # or CPU kernels would come to need it
-    widest = next(name for part, name in _INSTRUCTION_SETS.items() if part in processor()[1])
-    os.environ.setdefault("CL_CONFIG_CPU_TARGET_ARCH", widest)
     # ctypes.CDLL always binds at once, which fails on the cycle among oneMKL's libraries.
     dlopen = ctypes.CDLL(None).dlopen
     for name in _LIBRARIES:
@@ -41,4 +43,4 @@ import dpctl  # noqa: E402
 import dpctl.program  # noqa: E402
 import dpnp  # noqa: E402
 
-__all__ = ["dpctl", "dpnp"]
+__all__ = ["INSTRUCTION_SET", "dpctl", "dpnp"]

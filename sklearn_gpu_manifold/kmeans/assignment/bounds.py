@@ -149,7 +149,7 @@ def queue_rows(
         *(subset is not None, queue.rows if subset is None else subset),
         *(Local(dtype, _MOST_BLOCK_ROWS) for dtype in (np.int32, np.uint32, np.int32)),
         Local(np.int32, 1),
-        lanes=_LANES,
+        lanes=_LANES if samples.device.is_wide else 1,
     )
 
 

@@ -81,6 +81,7 @@ def label_directly(samples: Samples, centers: Centers, squared: Array | None = N
         *(samples.rows, centers, samples.slack, n_rows, size, nearest),
         *(squared is not None, centers.values if squared is None else squared),
         *(batch, _make_leaders(samples, batch), Local(np.int32, batch.size)),
+        lanes=1,
     )
     return nearest
 
@@ -106,6 +107,7 @@ def assign_directly(
         *(bounds._replace(n_groups=one, row_stride=one), drift, queue.counters, sums, n_rows, size),
         *(subset is not None, queue.rows if subset is None else subset),
         *(batch, _make_leaders(samples, batch), Local(np.int32, _BLOCK_ROWS)),
+        lanes=1,
     )
 
 

@@ -57,7 +57,7 @@ def settle_rows(
         samples.n_workers,
         *(samples.team, Static(min(4 * samples.team, device.max_team)), samples.n_workers, most),
         *(samples.rows, samples.weights, centers, bounds, queue, sums, *lists, Local(np.int32, 1)),
-        lanes=128,
+        lanes=128 if device.is_wide else 1,  # private sums need a group to be one lane
     )
 
 

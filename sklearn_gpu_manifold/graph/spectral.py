@@ -35,7 +35,8 @@ _GUARD_VECTORS = 2
 _EDGE_VISITS, _FEWEST_STEPS, _MOST_STEPS = 2e8, 64, 1024
 _MOST_ROUNDS = 8
 # A residual under this share of the block's largest eigenvalue no longer shows in a picture.
-_TOLERANCE, _RESIDUAL_LIMITS = 0.15, (1e-5, 0.03)
+_TOLERANCE, _LEAST_RESIDUAL = 0.15, 1e-5
+_LARGEST_RESIDUAL = 0.03  # in a plane. Among more axes, each one counts for less.
 # The block's largest eigenvalue is believed up to this many times the largest wanted one.
 _WIDEST_GAP = 3
 # The natural logarithm of a round's amplification. More would outrun float32 inner products.
@@ -142,7 +143,8 @@ def _next_filters(
     """Damp all that is rougher than the block, or as much as the remaining steps can damp."""
     # Guard vectors that are still mostly noise overstate the gap above the wanted eigenvalues.
     largest, wanted = ritz.values.max(axis=1), _WIDEST_GAP * ritz.values[:, n_vectors - 1]
-    allowed = np.clip(_TOLERANCE * np.minimum(largest, wanted), *_RESIDUAL_LIMITS)
+    loosest = _LARGEST_RESIDUAL * np.sqrt(max(n_vectors / 2, 1))
+    allowed = np.clip(_TOLERANCE * np.minimum(largest, wanted), _LEAST_RESIDUAL, loosest)
     cutoffs = np.clip(np.minimum(largest, wanted + _FIRST_CUTOFF / 4), 1e-9, _LARGEST_CUTOFF)
     is_open = ritz.residuals[:, :n_vectors].max(axis=1) > allowed
     orders = _even(np.minimum(_GROWTH / _growth_per_step(cutoffs), steps_left))

@@ -88,14 +88,15 @@ def tree_of_index(
     forest = single_rows(device, floors=reaches)
     _grow(device, forest, lists, cores if alpha == 1 else _stretched(index, cores, alpha), index)
     del lists  # or they would be held beside the sorted edges
-    core_distances = device.empty(cores.size, cores.dtype)
+    core_distances = device.empty(cores.size, data.dtype)  # an index may measure more finely
     core_distances[index.order] = index.to_distances(cores)
     sources, targets, reduced = sorted_edges(device, forest, index.order)
-    tree = _on_host(device, sources, targets, index.to_distances(reduced), core_distances)
+    lengths = device.contiguous(index.to_distances(reduced), data.dtype)
+    tree = _on_host(device, sources, targets, lengths, core_distances)
     if alpha == 1:
         return tree
     floors = np.maximum(tree.core_distances[tree.sources], tree.core_distances[tree.targets])
-    weights = np.maximum((tree.weights / alpha).astype(cores.dtype), floors)
+    weights = np.maximum((tree.weights / alpha).astype(data.dtype), floors)
     return tree._replace(weights=np.maximum.accumulate(weights))  # rounding must not reorder
 
 

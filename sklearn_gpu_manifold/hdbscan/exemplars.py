@@ -148,7 +148,7 @@ class DenseExemplars:
             *(_Fold._make([Local(space.dtype, _GROUP_ROWS)] * 3), nearest),
             lanes=_GROUP_ROWS,
         )
-        return nearest
+        return space.device.contiguous(nearest, data.dtype)
 
 
 @device_function

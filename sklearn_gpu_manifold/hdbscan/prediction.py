@@ -10,12 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..backend import Array, Device
-from ..distance.metrics import device_metric
-from ..distance.space import Space
+from ..distance.linear import fitted_parameters, fitted_space
 from ..matrices import DeviceMatrix, upload_matrix
 from ..mirror import Mirror
 from ..neighbors import NeighborSearch
-from ..neighbors.pairwise import fitted_parameters
 from .condense import Hierarchy
 from .exclusions import find_exclusions, mark_exclusions
 from .exemplars import (
@@ -138,10 +136,11 @@ class Predictor:
         if self._is_precomputed:
             return GivenExemplars(self._device, every, self._n_labels)
         labels = without_duplicates(every, self._hierarchy), self._n_labels
-        metric = device_metric(*self._metric)
-        if metric is None or self._rows.is_sparse:
+        rows = self._rows
+        space = None if rows.is_sparse else fitted_space(self._device, rows, *self._metric)
+        if space is None:
             return IndexedExemplars(self.search.index, *labels)
-        return DenseExemplars(Space(self._device, metric, self._rows), self._rows.host, *labels)
+        return DenseExemplars(space, rows.host, *labels)
 
     def _exclusions(self, data: DeviceMatrix) -> NDArray[np.int8]:
         if not self._is_precomputed:

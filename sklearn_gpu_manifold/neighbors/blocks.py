@@ -8,11 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from ..backend import Device, kernel
+from ..distance.linear import fitted_parameters
 from ..inputs import Source
 from ..matrices import DeviceMatrix, upload_matrix
 from .footprint import NEIGHBOR_BYTES
 from .heap import Neighbors
-from .pairwise import fitted_parameters
 from .search import NeighborSearch
 
 _MERGED_COPIES = 2  # the search of a block, then the lists before and after it

@@ -68,6 +68,7 @@ class CellIndex(Index[CellQueries]):
         heaps = settle(self.device, shortlists, queries.rows, self.fitted.rows, self.dtype)
         if shortlists.k < self.order.size:
             self.scan(heaps, reopen_unsure(self.device, shortlists, heaps, k), queries)
+        del shortlists  # or their bounds would be held beside the result
         return sorted_neighbors(self.device, heaps, k)
 
     def shortlist(self, queries: CellQueries, k: int, reach: float = 1.0) -> tuple[Heaps, Visits]:

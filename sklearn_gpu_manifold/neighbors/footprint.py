@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..backend import Device
+from ..distance.linear import FITTED_METRICS
 from ..distance.metrics import METRICS
 from ..distance.windows import window_rows
 from ..inputs import Source
@@ -31,7 +32,8 @@ def fit_bytes(
 
 def _index_bytes(device: Device, source: Source, metric: Any) -> int:
     known = METRICS.get(metric) if isinstance(metric, str) else None
-    if known is None and metric not in ("minkowski", "p"):  # the distances come from outside
+    is_mapped = metric in FITTED_METRICS
+    if known is None and not is_mapped:  # the distances come from outside
         return 0
     if source.is_sparse:
         copies = _SPARSE_COPIES * source.n_bytes
@@ -39,5 +41,5 @@ def _index_bytes(device: Device, source: Source, metric: Any) -> int:
         n_rows, n_features = source.shape
         n_packed = n_rows if device.tile.one_layout else n_rows + window_rows(device, *source.shape)
         copies = n_packed * n_features * device.tile.value_bits // 8
-        copies += source.n_bytes * bool(known and known.transform)
+        copies += source.n_bytes * bool(known and known.transform) + 8 * source.size * is_mapped
     return copies + source.shape[0] * _INDEX_BYTES_PER_ROW

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-import numpy as np
 import sklearn
 
 from ..backend import Array, Device, Scalar, Team, advance, kernel
+from ..distance.linear import fitted_parameters
 from ..distance.space import plain_conversion
-from ..matrices import DeviceMatrix, HostMatrix
+from ..matrices import DeviceMatrix
 from .index import Index, offer_distance
 
 _CHUNK_MIB = 128
@@ -75,20 +75,6 @@ class PairwiseIndex(_GivenIndex):
                 consumer, positions[start : start + len(chunk)], self.device.upload(chunk), lines
             )
             start += len(chunk)
-
-
-def fitted_parameters(metric: Any, given: dict[str, Any], rows: HostMatrix) -> dict[str, Any]:
-    """The parameters, with those that the fitted rows set: or each chunk would have its own."""
-    parameters = dict(given)
-    if metric == "seuclidean" and "V" not in parameters:
-        is_single = rows.dtype.name == "float32"  # streamed rows still have the user's type
-        variances: Any = np.var(rows[:], 0, np.float32 if is_single else np.float64, ddof=1)
-        parameters["V"] = np.where(variances > 0, variances, 1)  # 0 would give NaN
-    if metric == "mahalanobis" and "VI" not in parameters:
-        covariance = parameters.pop("V", None)
-        covariance = np.cov(rows.T) if covariance is None else covariance
-        parameters["VI"] = np.linalg.inv(np.atleast_2d(covariance))
-    return parameters
 
 
 @kernel

@@ -9,8 +9,9 @@ import numpy as np
 
 from .._sklearn import MetricNames, StrOptions
 from ..backend import Array, Device, Team, advance, kernel, team_share
-from ..distance.metrics import METRICS, device_metric
-from ..distance.space import Conversion, Space, plain_conversion
+from ..distance.linear import fitted_space
+from ..distance.metrics import METRICS
+from ..distance.space import Conversion, plain_conversion
 from ..matrices import DeviceMatrix
 from .approximate import approximate_neighbors
 from .cells import CellIndex
@@ -141,22 +142,21 @@ class NeighborSearch:
         device, (n_rows, k) = self._device, found.indices.shape
         result = Neighbors(*(device.empty(array.shape, array.dtype) for array in found))
         device.for_each_team(_restore_row, n_rows, found, k, rows, columns, conversion, own, result)
-        return result
+        return result._replace(distances=device.contiguous(result.distances, self._data.dtype))
 
 
 def build_index(
     device: Device, data: DeviceMatrix, metric: Any, parameters: dict[str, Any]
 ) -> Index[Any]:
     """The exact index that suits the metric, the kind of rows and their number of features."""
-    on_device = device_metric(metric, parameters)
-    if on_device is None:
+    space = fitted_space(device, data, metric, parameters)
+    if space is None:
         return PairwiseIndex(device, data, metric, parameters)
-    space = Space(device, on_device, data)
-    has_few_features = data.shape[1] + bool(on_device.transform) <= WIDTHS[-1]
+    has_few_features = data.shape[1] + bool(space.metric.transform) <= WIDTHS[-1]
     if data.is_sparse and not has_few_features:
         return InvertedIndex(space, data)
     values = space.dense(data)
-    if has_few_features and on_device.is_norm:
+    if has_few_features and space.metric.is_norm:
         return TreeIndex(space, values)
     return CellIndex(space, values) if space.is_screenable else DirectIndex(space, values)
 

@@ -11,7 +11,10 @@ from sklearn.neighbors import BallTree
 
 from sklearn_gpu_manifold import KNeighborsTransformer
 from sklearn_gpu_manifold.distance.metrics import METRICS
+from sklearn_gpu_manifold.matrices import upload_matrix
 from sklearn_gpu_manifold.neighbors import cells
+from sklearn_gpu_manifold.neighbors.pairwise import PairwiseIndex
+from sklearn_gpu_manifold.neighbors.search import build_index
 
 from .brute_force import assert_exact, assert_nearest, search, true_distances
 
@@ -141,6 +144,46 @@ def test_other_metrics_and_callables(device):
     assert_nearest(*found, true_distances(X[60:], X[:60], "seuclidean", V=variances))
     assert_exact(device, X, 5, None, "minkowski", p=3, w=[1, 2, 3, 4])
     assert_exact(device, X, 5, None, lambda a, b: np.abs(a - b).sum())
+
+
+def linear_metrics(n_features):
+    rng = np.random.default_rng(0)
+    weights, mixing = rng.uniform(0.1, 9, n_features), rng.normal(size=(n_features, 3 * n_features))
+    skew = np.triu(np.ones((n_features, n_features)), 1)
+    return [
+        ("seuclidean", {"V": weights}),
+        ("mahalanobis", {"VI": mixing @ mixing.T + skew - skew.T}),
+        ("minkowski", {"w": weights * (weights > 2), "p": 2}),
+        ("minkowski", {"w": weights, "p": 1}),
+    ]
+
+
+@pytest.mark.parametrize("trouble", ["half equal", "outlier", "far clusters", 1e-12, 1e18])
+@pytest.mark.parametrize("n_features", [5, 20])
+def test_metrics_that_are_a_linear_map(device, n_features, trouble):
+    X = hard_rows(trouble, n_features, np.float32)[:300]
+    for metric, parameters in linear_metrics(n_features):
+        index = build_index(device, upload_matrix(device, X), metric, parameters)
+        assert not isinstance(index, PairwiseIndex)
+        assert_exact(device, X[:250], 8, None, metric, **parameters)
+        assert_exact(device, X[:250], 8, sparse.csr_matrix(X[250:]), metric, **parameters)
+
+
+@pytest.mark.parametrize("metric", ["seuclidean", "mahalanobis"])
+def test_a_mapped_row_is_at_zero_from_itself_in_any_batch(metric):
+    X = blobs(3000, 101, np.float64)
+    model = KNeighborsTransformer(n_neighbors=1, metric=metric).fit(X)
+    for part in (X[7:8], np.asfortranarray(X[2900:])):
+        assert not model.kneighbors(part)[0].any()
+
+
+def test_parameters_that_are_no_map_stay_on_the_host(device):
+    X, singular = blobs(90, 4), np.diag([1.0, 2, 0, 1])
+    assert_exact(device, X, 5, None, "mahalanobis", VI=singular)
+    assert_exact(device, X, 5, None, "minkowski", p=0.5, w=[1, 2, 3, 4])
+    for metric, parameters in [("seuclidean", {"V": [1]}), ("minkowski", {"w": [1, -1, 1, 1]})]:
+        with pytest.raises(ValueError, match=r"dimension|non-negative"):
+            search(device, X, 5, None, metric, **parameters)
 
 
 def test_precomputed(device):

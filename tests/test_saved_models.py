@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.datasets import make_blobs
 
@@ -47,6 +47,13 @@ def test_a_saved_model_opens(name, version):
     fresh = MODELS[name].fit(X)
     assert model.get_params().keys() == fresh.get_params().keys()
     assert vars(model).keys() >= vars(fresh).keys()
+
+
+@pytest.mark.filterwarnings("ignore:numpy.core:DeprecationWarning")
+def test_a_saved_model_takes_tied_neighbours_in_the_same_order():
+    """`UMAP.transform` follows that order. The file holds a CPU's model of small integers."""
+    model, X, expected = pickle.loads((FOLDER / "ties-2.pkl").read_bytes())
+    assert_array_equal(model.kneighbors(X)[1], expected)
 
 
 if __name__ == "__main__":

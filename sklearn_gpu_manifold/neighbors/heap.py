@@ -6,9 +6,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backend import Array, Device, Scalar, Team, advance, device_function, kernel, team_share
+from ..backend import (
+    Array,
+    Device,
+    Scalar,
+    Static,
+    Team,
+    advance,
+    device_function,
+    kernel,
+    team_share,
+)
 
 LONGEST_RANKED = 256  # ranking is quadratic in the length, and beyond this a heap sort is quicker
+# By `is_wide`. A GPU fills a list in an order that depends on the batch (`shares.py`), which ties
+# must not show. A CPU does not, and saved models predict by its order of ties.
+_TIES_GO_BY_COLUMN = {False: False, True: True}
 _MOST_SORTED_ENTRIES = 2**18  # at once on a CPU: more would be a second copy of the lists
 
 
@@ -57,7 +70,8 @@ def sorted_neighbors(device: Device, lists: Heaps, k: int) -> Neighbors:
         device.empty((n_rows, k), np.int32), device.empty((n_rows, k), lists.distances.dtype)
     )
     if lists.k <= LONGEST_RANKED:
-        device.for_each_team(_rank_list, n_rows, lists, found, k, width=16)
+        by_column = Static(_TIES_GO_BY_COLUMN[device.is_wide])
+        device.for_each_team(_rank_list, n_rows, lists, found, k, by_column, width=16)
     else:
         device.for_each_team(_heap_sort_list, n_rows, lists, found, k, width=1)
     return found
@@ -83,19 +97,18 @@ def _sift_down(
 
 
 @kernel
-def _rank_list(team: Team, row: int, lists: Heaps, found: Neighbors, k: int) -> None:
-    """A team owns one list. Each entry counts those that go before it, which takes no branch.
-
-    Ties go by column, so the result does not depend on the order of the list.
-    """
+def _rank_list(
+    team: Team, row: int, lists: Heaps, found: Neighbors, k: int, by_column: int
+) -> None:
+    """A team owns one list. Each entry counts those that go before it, which takes no branch."""
     distances, size = advance(lists.distances, row * lists.k), np.int32(lists.k)
     columns = advance(lists.columns, row * lists.k)
     for place in team_share(team, 0, lists.k):
         distance, column, rank = distances[place], columns[place], np.int32(0)
         for other in range(size):
-            wins_tie = (columns[other] < column) | (
-                (columns[other] == column) & (np.int32(other) < np.int32(place))
-            )
+            wins_tie = np.int32(other) < np.int32(place)
+            if by_column:
+                wins_tie = (columns[other] < column) | ((columns[other] == column) & wins_tie)
             is_before = (distances[other] < distance) | ((distances[other] == distance) & wins_tie)
             rank = np.int32(rank + np.int32(is_before))
         if rank < k:

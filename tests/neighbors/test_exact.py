@@ -110,6 +110,10 @@ def test_hard_rows(device, trouble, n_features, dtype):
     assert_exact(device, hard_rows(trouble, n_features, dtype), 10)
 
 
+def test_long_rows_that_defeat_the_tile(device):
+    assert_exact(device, hard_rows("far clusters", 290, np.float32)[:200], 10)
+
+
 @pytest.mark.parametrize("metric", ["cosine", "correlation", "manhattan"])
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_matrix])
 @pytest.mark.parametrize("trouble", ["shifted", 1e-12, 1e18])

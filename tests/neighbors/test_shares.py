@@ -9,13 +9,14 @@ from sklearn.datasets import make_blobs
 
 from sklearn_gpu_manifold.backend.cuda.limits import TENSOR_CORE_TILE
 from sklearn_gpu_manifold.distance import windows
-from sklearn_gpu_manifold.neighbors import shares
+from sklearn_gpu_manifold.neighbors import heap, shares
 from sklearn_gpu_manifold.neighbors.heap import Heaps
 
 from .brute_force import assert_nearest, search, true_distances
 
 
 def share_out(monkeypatch, n_shares):
+    monkeypatch.setitem(heap._TIES_GO_BY_COLUMN, False, True)
     monkeypatch.setattr(shares, "count_shares", lambda *_: n_shares)
 
 

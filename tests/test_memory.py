@@ -162,6 +162,28 @@ def test_given_neighbours_need_no_room_for_an_index():
         model.set_params(precomputed_knn=lists).fit(rows)
 
 
+@pytest.mark.parametrize(
+    ("metric", "parameters"), [("seuclidean", None), ("minkowski", {"w": np.ones(600)})]
+)
+def test_a_mapped_copy_of_the_rows_counts(metric, parameters):
+    rows = make_blobs(300, 600, random_state=0)[0].astype(np.float32)
+    with memory_budget(2 * rows.nbytes):
+        HDBSCAN(device="cpu").fit(rows)
+        with pytest.raises(MemoryError):
+            HDBSCAN(metric=metric, metric_params=parameters, device="cpu").fit(rows)
+
+
+def test_a_symmetric_copy_of_distances_counts():
+    distances = pairwise_distances(make_blobs(600, random_state=0)[0])
+    distances = np.maximum(distances, distances.T)
+    model = HDBSCAN(metric="precomputed", device="cpu")
+    with memory_budget(distances.nbytes / 2):
+        model.fit(distances)
+        distances[0, 1] *= 1 + 1e-12
+        with pytest.raises(MemoryError, match="symmetric copy"):
+            model.fit(distances)
+
+
 def test_a_new_fit_has_the_room_of_the_last_ones_index(monkeypatch):
     model, upload = KNeighborsTransformer(device="cpu").fit(FITTED), inputs.upload_matrix
     last = weakref.ref(model._cached("search", None))

@@ -14,9 +14,6 @@ from ..matrices import DeviceMatrix, HostMatrix, upload_matrix
 from .metrics import METRICS, Metric, device_metric
 from .space import Space
 
-FITTED_METRICS = ("seuclidean", "mahalanobis")
-"""The metrics whose parameters the fitted rows set, unless they are given."""
-
 _CHUNK_VALUES = 2**18  # that are converted at a time
 
 

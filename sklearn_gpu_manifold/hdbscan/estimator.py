@@ -363,7 +363,9 @@ class HDBSCAN(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, F
 
     def _bytes_to_fit(self, device: Device, source: Source) -> float:
         k = held_neighbors(*source.shape, int(self.min_samples or self.min_cluster_size))
-        return fit_bytes(device, source, self.metric, k, edge_bytes=20, row_bytes=64)
+        return fit_bytes(
+            device, source, self.metric, self.metric_params, k, edge_bytes=20, row_bytes=64
+        )
 
     def _check_centers(self) -> None:
         if self.store_centers and self._is_precomputed():

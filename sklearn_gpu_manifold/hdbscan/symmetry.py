@@ -67,6 +67,10 @@ def symmetric_distances(device: Device, data: DeviceMatrix) -> DeviceMatrix:
         raise ValueError(_DIFFERS)
     if not gaps.any():
         return data
+    job = "A symmetric copy of the distances"
+    device.require(
+        square.side**2 * data.dtype.itemsize, job, "Pass np.maximum(X, X.T), which needs none."
+    )
     larger = device.empty(data.shape, data.dtype)
     device.for_each_group(_take_larger, n_blocks, square, larger)
     return DeviceMatrix(Mirror(device, larger), larger, data.magnitude)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from ..backend import Device
-from ..distance.linear import FITTED_METRICS
 from ..distance.metrics import METRICS
 from ..distance.windows import window_rows
 from ..inputs import Source
@@ -18,7 +17,13 @@ _SPARSE_COPIES = 3  # by row, by feature, and while one is sorted into the other
 
 
 def fit_bytes(
-    device: Device, source: Source, metric: Any, k: int, edge_bytes: int, row_bytes: int = 0
+    device: Device,
+    source: Source,
+    metric: Any,
+    parameters: Any,
+    k: int,
+    edge_bytes: int,
+    row_bytes: int = 0,
 ) -> int:
     """About the peak of a fit that finds `k` neighbours of each row and goes on with their graph.
 
@@ -27,14 +32,15 @@ def fit_bytes(
     n_rows = source.shape[0]
     edge_bytes += 3 * (source.dtype.itemsize - 4)
     graph = n_rows * (min(k, n_rows) * edge_bytes + row_bytes)
-    return source.bytes_to_upload(device) + _index_bytes(device, source, metric) + graph
+    index = _index_bytes(device, source, metric, parameters or {})
+    return source.bytes_to_upload(device) + index + graph
 
 
-def _index_bytes(device: Device, source: Source, metric: Any) -> int:
+def _index_bytes(device: Device, source: Source, metric: Any, parameters: dict[str, Any]) -> int:
     known = METRICS.get(metric) if isinstance(metric, str) else None
-    is_mapped = metric in FITTED_METRICS
-    if known is None and not is_mapped:  # the distances come from outside
-        return 0
+    is_mapped = metric in ("seuclidean", "mahalanobis") or parameters.get("w") is not None
+    if metric == "precomputed" or (known is None and not is_mapped):
+        return 0  # the distances come from outside
     if source.is_sparse:
         copies = _SPARSE_COPIES * source.n_bytes
     else:

@@ -254,14 +254,14 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, D
 
     def _index(self, device: Device, source: Source) -> tuple[NeighborSearch | None, HostMatrix]:
         """The search, or None if the rows are to be streamed in blocks, and the rows to keep."""
-        needed = fit_bytes(device, source, self.effective_metric_, k=0, edge_bytes=0)
+        metric = self.effective_metric_, self.effective_metric_params_
+        needed = fit_bytes(device, source, *metric, k=0, edge_bytes=0)
         if device.share_that_fits(needed / _RESIDENT_SHARE) < 1:
             _logger.info("The index does not fit %s, so the rows stream through it.", device.name)
             for _ in source.batches(device):  # an upload refuses NaN and infinity
                 pass
             return None, to_host(source.rows)
         data = source.upload(device)
-        metric = self.effective_metric_, self.effective_metric_params_
         return NeighborSearch(device, data, *metric, self.search, self._seed), data.host
 
     def __sklearn_tags__(self) -> Any:

@@ -222,7 +222,9 @@ class TSNE(Embedder):
     def _bytes_to_fit(self, device: Device, source: Source) -> float:
         n_others = source.shape[0] - 1
         k = n_others if self.method == "exact" else neighbor_count(self.perplexity, n_others)
-        return fit_bytes(device, source, self.metric, k, edge_bytes=42, row_bytes=128)
+        return fit_bytes(
+            device, source, self.metric, self.metric_params, k, edge_bytes=42, row_bytes=128
+        )
 
     def _embed(self, device: Device, data: DeviceMatrix) -> NDArray[np.float32]:
         random = check_random_state(self.random_state)

@@ -300,7 +300,8 @@ output_metric_kwds
     def _bytes_to_fit(self, device: Device, source: Source) -> float:
         row_bytes = 32 * int(self.n_components)  # places, their motion, and the start's vectors
         metric = "precomputed" if are_given(self.precomputed_knn) else self.metric  # no index
-        return fit_bytes(device, source, metric, int(self.n_neighbors), 42, row_bytes)
+        k = int(self.n_neighbors)
+        return fit_bytes(device, source, metric, self.metric_kwds, k, 42, row_bytes)
 
     def _fit(
         self, device: Device, data: DeviceMatrix, y: Any, init: Any, is_update: bool = False

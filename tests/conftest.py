@@ -14,7 +14,9 @@ def pytest_addoption(parser):
         action="append",
         help="run only device tests, on this device, and fail if it is missing (repeatable)",
     )
-    parser.addoption("--large", action="store_true", help="also run the tests that need 60 GB")
+    parser.addoption(
+        "--large", action="store_true", help="also run the tests that need 60 GB or minutes"
+    )
     parser.addoption(
         "--require",
         default="",
@@ -23,7 +25,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "large: needs 60 GB, and runs only with --large")
+    config.addinivalue_line("markers", "large: needs 60 GB or minutes, and runs only with --large")
 
 
 def pytest_sessionstart(session):

@@ -124,6 +124,11 @@ def test_a_data_frame_gives_the_plain_result_and_keeps_its_names(name, kind):
     assert list(model.feature_names_in_) == list(frame.columns)
 
 
+def test_a_text_column_is_named(name):
+    with pytest.raises(ValueError, match="colour"):
+        build(name, "cpu", quick=True).fit(pd.DataFrame(X).add_prefix("x").assign(colour="red"))
+
+
 def untidy(matrix):
     """The same CSR matrix with each entry in two halves, unsorted, beside zeros and with int64."""
     entries, rng = matrix.tocoo(), np.random.default_rng(0)

@@ -10,6 +10,7 @@ import tracemalloc
 import warnings
 
 import numpy as np
+import psutil
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -180,3 +181,18 @@ def test_fits_leave_no_memory_behind(quick, device):
     finally:
         gc.set_debug(0)
         gc.garbage.clear()
+
+
+@pytest.mark.large
+def test_a_thousand_fits_leave_the_process_no_larger(quick, device):
+    def memory_after_fits(count):
+        for _ in range(count):
+            quick().fit(X).transform(X + 1)
+        gc.collect()
+        pool = device.name.startswith("cuda") and device._library.get_default_memory_pool()
+        return psutil.Process().memory_info().rss, pool and pool.used_bytes()
+
+    with warnings.catch_warnings(action="ignore"):  # pytest keeps warnings
+        before, after = memory_after_fits(50), memory_after_fits(1000)
+    assert after[0] - before[0] < 2**22
+    assert after[1] == before[1]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..backend import Array, Device
-from ..distance.linear import fitted_parameters, fitted_space
+from ..distance.linear import fitted_parameters
 from ..matrices import DeviceMatrix, upload_matrix
 from ..mirror import Mirror
 from ..neighbors import NeighborSearch
@@ -136,11 +136,10 @@ class Predictor:
         if self._is_precomputed:
             return GivenExemplars(self._device, every, self._n_labels)
         labels = without_duplicates(every, self._hierarchy), self._n_labels
-        rows = self._rows
-        space = None if rows.is_sparse else fitted_space(self._device, rows, *self._metric)
-        if space is None:
-            return IndexedExemplars(self.search.index, *labels)
-        return DenseExemplars(space, rows.host, *labels)
+        index = self.search.index
+        if index.space is None or self._rows.is_sparse:
+            return IndexedExemplars(index, *labels)
+        return DenseExemplars(index.space, self._rows.host, *labels)
 
     def _exclusions(self, data: DeviceMatrix) -> NDArray[np.int8]:
         if not self._is_precomputed:

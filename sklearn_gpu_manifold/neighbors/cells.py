@@ -43,7 +43,7 @@ class CellIndex(Index[CellQueries]):
 
     def __init__(self, space: Space, values: Array) -> None:
         self.device, self.conversion, self.dtype = space.device, space.conversion, space.dtype
-        self._space = space
+        self.space = space
         self._frame = space.frame(values)
         self.centres = partition.choose_centres(self.device, self._frame, values)
         self.fitted = self._placed(values)
@@ -59,7 +59,7 @@ class CellIndex(Index[CellQueries]):
         return partition.measure_cells(self.device, panels, self.centres, assignment, homes)
 
     def place(self, data: DeviceMatrix) -> CellQueries:
-        return self._placed(self._space.dense(data))
+        return self._placed(self.space.dense(data))
 
     def nearest(self, k: int, queries: CellQueries | None = None) -> Neighbors:
         """Shortlist by lower bounds, settle those, and search again where a list fell short."""
@@ -188,7 +188,7 @@ class CellIndex(Index[CellQueries]):
     def _placed(self, values: Array) -> CellQueries:
         assignment = partition.assign(self.device, self._frame, values, self.centres)
         return CellQueries(
-            OrderedRows(DenseRows(values, values.shape[1], self._space.measure), assignment.order),
+            OrderedRows(DenseRows(values, values.shape[1], self.space.measure), assignment.order),
             RowWindows(self.device, self._frame, values, assignment.order),
             assignment,
             partition.home_distances(self.device, values, self.centres, assignment),

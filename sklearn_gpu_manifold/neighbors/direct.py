@@ -35,7 +35,7 @@ class DirectIndex(Index[DirectQueries]):
 
     def __init__(self, space: Space, values: Array) -> None:
         self.device, self.conversion, self.dtype = space.device, space.conversion, space.dtype
-        self._space = space
+        self.space = space
         self.fitted = self._queries(values)
         n_rows, n_features = values.shape
         n_blocks = -(-n_rows // _BLOCK_COLUMNS)
@@ -43,10 +43,10 @@ class DirectIndex(Index[DirectQueries]):
         self.device.for_each(_store_column, n_rows, values, n_features, self._blocks)
 
     def place(self, data: DeviceMatrix) -> DirectQueries:
-        return self._queries(self._space.dense(data))
+        return self._queries(self.space.dense(data))
 
     def _queries(self, values: Array) -> DirectQueries:
-        rows = DenseRows(values, values.shape[1], self._space.measure)
+        rows = DenseRows(values, values.shape[1], self.space.measure)
         return DirectQueries(rows, self.device.arange(values.shape[0]))
 
     def _scan(self, consumer: Any, positions: Array, queries: DirectQueries) -> None:

@@ -41,6 +41,9 @@ class Index(ABC, Generic[Queries]):
     conversion: Conversion
     dtype: np.dtype[Any]
 
+    space: Any = None
+    """The `Space` in which it measures rows, unless the distances come from outside."""
+
     fitted: Queries
     """The index's own rows, as queries. Their positions are its columns."""
 

@@ -61,7 +61,7 @@ class InvertedIndex(Index[SparseQueries]):
 
     def __init__(self, space: Space, data: DeviceMatrix) -> None:
         self.device, self.conversion, self.dtype = space.device, space.conversion, space.dtype
-        self._space = space
+        self.space = space
         matrix, background = space.sparse(data)
         order = np.argsort(self._walk_keys(matrix, background), kind="stable").astype(np.int32)
         matrix, background = matrix[order], background[order]
@@ -72,7 +72,7 @@ class InvertedIndex(Index[SparseQueries]):
         self._lists = upload_csr(self.device, lists)
 
     def place(self, data: DeviceMatrix) -> SparseQueries:
-        return self._queries(*self._space.sparse(data), np.arange(data.shape[0], dtype=np.int32))
+        return self._queries(*self.space.sparse(data), np.arange(data.shape[0], dtype=np.int32))
 
     def _scan(self, consumer: Any, positions: Array, queries: SparseQueries) -> None:
         device, n_columns = self.device, self.order.size
@@ -95,7 +95,7 @@ class InvertedIndex(Index[SparseQueries]):
 
     def _rows(self, matrix: Any, background: NDArray[Any]) -> SparseRows:
         uploaded = upload_csr(self.device, matrix), self.device.upload(background)
-        return SparseRows(*uploaded, self._space.n_features, self._space.measure)
+        return SparseRows(*uploaded, self.space.n_features, self.space.measure)
 
     def _walk_keys(self, matrix: Any, background: NDArray[Any]) -> NDArray[Any]:
         if background.any():
@@ -107,10 +107,10 @@ class InvertedIndex(Index[SparseQueries]):
 
     def _queries(self, matrix: Any, background: NDArray[Any], order: NDArray[Any]) -> SparseQueries:
         floors = np.full(len(order), -np.inf)
-        if self._space.metric.is_euclidean:
+        if self.space.metric.is_euclidean:
             squares = np.ravel(self._above(matrix, background).astype(float).power(2).sum(axis=1))
             slack = (np.diff(matrix.indptr) + 8) * 4 * np.finfo(self.dtype).eps
-            floors = squares * (1 - slack) - self._space.n_features * background.astype(float) ** 2
+            floors = squares * (1 - slack) - self.space.n_features * background.astype(float) ** 2
         uploaded = self.device.upload(floors.astype(self.dtype)), self.device.upload(order)
         return SparseQueries(self._rows(matrix, background), *uploaded)
 

@@ -39,7 +39,10 @@ def count_shares(device: Device, shortlists: Heaps, n_columns: int, depth: int) 
 
 
 def even_slices(device: Device, n_columns: int) -> Cells:
-    """A lone cell cut into a tile of cells, with no bound from the first to any other."""
+    """A lone cell cut into a tile of cells, with no bound from the first to any other.
+
+    The margins of -infinity outweigh whatever is read of a lone cell's homes and centres.
+    """
     starts = device.upload(np.arange(TILE_COLUMNS + 1) * n_columns // TILE_COLUMNS)
     margins = device.full(TILE_COLUMNS, -np.inf, np.float32)
     return Cells(starts, margins, device.zeros(TILE_COLUMNS, np.float32), TILE_COLUMNS)
@@ -113,3 +116,5 @@ def _merge_row(_: Team, row: int, lists: Heaps, width: int, shortlists: Heaps) -
         if lists.distances[place] < limit:
             shortlists.offer(row, lists.columns[place], lists.distances[place])
             limit = shortlists.limit(row)
+    if limit <= 0:  # which of a row's copies the shares kept depends on their number
+        shortlists.distances[row * shortlists.k] = np.float32(-1)  # so that it is searched again

@@ -53,7 +53,7 @@ class TreeIndex(Index[TreeQueries]):
 
     def __init__(self, space: Space, values: Array) -> None:
         self.device, self.conversion, self.dtype = space.device, space.conversion, space.dtype
-        self._space = space
+        self.space = space
         n_rows = values.shape[0]
         n_levels = ((n_rows - 1) // _LEAF_ROWS).bit_length()
         self.fitted = self._padded(values, self._split_order(values, n_levels))
@@ -64,7 +64,7 @@ class TreeIndex(Index[TreeQueries]):
             self.device.for_each(_fit_box, 1 << level, self._tree, level)
 
     def place(self, data: DeviceMatrix) -> TreeQueries:
-        values = self._space.dense(data)
+        values = self.space.dense(data)
         queries = self._padded(values, self.device.arange(values.shape[0]))
         leaves = self.device.empty(values.shape[0], np.int32)
         self.device.for_each(_find_leaf, leaves.size, self._tree, queries.rows, leaves)
@@ -92,7 +92,7 @@ class TreeIndex(Index[TreeQueries]):
         width = next(width for width in WIDTHS if width >= n_features)
         padded = self.device.zeros((order.size, width), self.dtype)
         padded[:, :n_features] = values[order]
-        return TreeQueries(DenseRows(padded, Static(width), self._space.measure), order)
+        return TreeQueries(DenseRows(padded, Static(width), self.space.measure), order)
 
 
 @device_function

@@ -37,6 +37,17 @@ def test_shares_change_no_bit(device, monkeypatch, n_rows, n_features, n_new, n_
     assert_array_equal(shared, alone)
 
 
+@pytest.mark.parametrize("n_shares", [4, 22, 64])
+def test_shares_do_not_choose_among_copies(device, monkeypatch, n_shares):
+    X = np.random.default_rng(0).random((2000, 40), np.float32)
+    X[::20], X[1::50] = X[0], X[1]
+    new = np.vstack([X[:2], X[:2] + np.float32(0.01)])
+    share_out(monkeypatch, 1)
+    alone = search(device, X, 10, new)
+    share_out(monkeypatch, n_shares)
+    assert_array_equal(search(device, X, 10, new), alone)
+
+
 def test_shares_of_queries_that_are_packed_in_windows(device, monkeypatch):
     monkeypatch.setattr(windows, "_WINDOW_BYTES", 4000)
     monkeypatch.setattr(windows, "_BLOCKS_IN_TURN", 0)

@@ -41,6 +41,8 @@ class CellQueries(NamedTuple):
 class CellIndex(Index[CellQueries]):
     """For dense rows under a metric that reduces to the Euclidean one."""
 
+    space: Space
+
     def __init__(self, space: Space, values: Array) -> None:
         self.device, self.conversion, self.dtype = space.device, space.conversion, space.dtype
         self.space = space

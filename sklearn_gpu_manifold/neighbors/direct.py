@@ -33,6 +33,8 @@ class DirectQueries(NamedTuple):
 class DirectIndex(Index[DirectQueries]):
     """Holds the rows a second time, in blocks whose features are contiguous across columns."""
 
+    space: Space
+
     def __init__(self, space: Space, values: Array) -> None:
         self.device, self.conversion, self.dtype = space.device, space.conversion, space.dtype
         self.space = space

@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from ..backend import Array, Device, Scalar, device_function
-from ..distance.space import Conversion, convert
+from ..distance.space import Conversion, Space, convert
 from ..matrices import DeviceMatrix
 from .heap import Neighbors, empty_heaps, sorted_neighbors
 
@@ -41,8 +41,8 @@ class Index(ABC, Generic[Queries]):
     conversion: Conversion
     dtype: np.dtype[Any]
 
-    space: Any = None
-    """The `Space` in which it measures rows, unless the distances come from outside."""
+    space: Space | None = None
+    """That in which it measures rows, unless the distances come from outside."""
 
     fitted: Queries
     """The index's own rows, as queries. Their positions are its columns."""

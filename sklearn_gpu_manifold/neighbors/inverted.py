@@ -59,6 +59,8 @@ class Scratch(NamedTuple):
 class InvertedIndex(Index[SparseQueries]):
     """For sparse rows under any metric that runs on the device."""
 
+    space: Space
+
     def __init__(self, space: Space, data: DeviceMatrix) -> None:
         self.device, self.conversion, self.dtype = space.device, space.conversion, space.dtype
         self.space = space

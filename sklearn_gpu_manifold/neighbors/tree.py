@@ -51,6 +51,8 @@ class TreeQueries(NamedTuple):
 class TreeIndex(Index[TreeQueries]):
     """For metrics that a box bounds, up to 8 features."""
 
+    space: Space
+
     def __init__(self, space: Space, values: Array) -> None:
         self.device, self.conversion, self.dtype = space.device, space.conversion, space.dtype
         self.space = space

@@ -229,13 +229,17 @@ def test_threads_shared_sums_and_a_gpus_layout_change_no_bit(form, n_clusters, m
         assert fit.inertia_ == other.inertia_
 
 
+@DTYPES
 @pytest.mark.parametrize("n_features", [3, 20, 64, 70, 130])
-def test_the_routes_agree_where_rounding_decides(device, n_features, monkeypatch):
+def test_the_routes_agree_where_rounding_decides(device, n_features, dtype, monkeypatch):
     rng = np.random.default_rng(0)
-    centers = rng.normal(size=(12, n_features)).astype(np.float32)
+    centers = rng.normal(size=(12, n_features)).astype(dtype)
     X = (centers[rng.integers(12, size=3000)] + centers[rng.integers(12, size=3000)]) / 2
     model = KMeans(12, init=centers, device=device.name).fit(centers)
-    take_route("direct", device, monkeypatch)
-    direct = model.predict(X)
-    take_route("tiled", device, monkeypatch)
-    assert_array_equal(model.predict(X), direct)
+    answers = []
+    for name in ("direct", "tiled"):
+        take_route(name, device, monkeypatch)
+        moved = KMeans(12, init=centers, max_iter=1, device=device.name).fit(X)
+        answers.append([model.predict(X), moved.cluster_centers_])
+    for direct, tiled in zip(*answers, strict=True):
+        assert_array_equal(direct, tiled)

@@ -10,7 +10,7 @@ from llvmlite import binding as llvm
 _FUNCTION = re.compile(r"^declare [^@]*@([\w.]+)", re.MULTILINE)
 # Of what LLVM's vectoriser may add, SPIR-V has only these functions. It lacks vectors of other
 # lengths, vectors of pointers, and a vector of flags as an integer.
-_SPIRV_FUNCTION = re.compile(r"llvm\.(vector\.reduce|[su]min|[su]max)\.")
+_SPIRV_FUNCTION = re.compile(r"llvm\.(memcpy|vector\.reduce|[su]min|[su]max)\.")
 _NOT_SPIRV = re.compile(r"<(?!(2|3|4|8|16) )\d+ x |\*>|bitcast <\d+ x i1>")
 _COST_MODEL = "haswell"  # any processor with AVX2
 

@@ -20,9 +20,9 @@ from .sweep import Block, Sweep, mark_near_cells, visit_marked
 # By `is_wide`. A CPU has too few threads to gain, and its result must not depend on their number.
 _MOST_SHARES = {False: 1, True: 64}
 _FEWEST_SHARES = 4  # fewer do not pay for their launches and their lists
-# Nor does a walk of under about half a millisecond. Its length is columns x depth, where a tile
-# costs as much as this depth at least.
-_SHORTEST_WALK, _LEAST_DEPTH = 2**21, 128
+# Nor does a walk shorter than this for each place in a list, since every share fills a list anew.
+# Its length is columns x depth, where a tile costs as much as this depth at least.
+_WALK_PER_PLACE, _LEAST_DEPTH = 2**19, 128
 _MEMORY_SHARE = 1 / 8  # of what is free, for the lists
 
 
@@ -30,7 +30,7 @@ def count_shares(device: Device, shortlists: Heaps, n_columns: int, depth: int) 
     """How many shares keep the device busy with these queries. 1 where sharing does not pay."""
     n_blocks = -(-len(shortlists.columns) // device.tile.block_rows)
     n_shares = min(device.concurrency // n_blocks, _MOST_SHARES[device.is_wide])
-    is_short = n_columns * max(depth, _LEAST_DEPTH) < _SHORTEST_WALK
+    is_short = n_columns * max(depth, _LEAST_DEPTH) < _WALK_PER_PLACE * shortlists.k
     # Only ranked lists come out in an order that does not show how they were filled.
     if n_shares < _FEWEST_SHARES or is_short or shortlists.k > LONGEST_RANKED:
         return 1

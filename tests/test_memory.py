@@ -224,7 +224,7 @@ def test_a_refusal_is_near_the_true_peak_which_is_linear_in_rows(estimator, devi
     model = clone(estimator).set_params(device=device.name)
     if isinstance(model, TSNE):
         model.set_params(min_grad_norm=1e3)  # stops at the first check of each phase
-    model.fit(rows[: n_rows // 5])  # compiles
+    model.fit(rows[: n_rows // 10]).fit(rows)  # or a compile at either size would count
     tenth = peak_bytes(device, lambda: clone(model).fit(rows[: n_rows // 10]))
     peak = peak_bytes(device, lambda: clone(model).fit(rows))
     assert peak < 12 * tenth

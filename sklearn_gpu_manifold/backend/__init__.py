@@ -17,7 +17,7 @@ from .exchange import Origin, like, origin_of, to_host
 from .functions import group_sum, random_below, random_bits, random_unit, scramble
 from .memory import memory_budget
 from .selection import DeviceStatus, available_devices, is_sycl_object, select_device
-from .threads import thread_count
+from .threads import serial_blas, thread_count
 from .vocabulary import (
     ALONE,
     advance,
@@ -94,6 +94,7 @@ __all__ = [
     "resident_lanes",
     "scramble",
     "select_device",
+    "serial_blas",
     "team_barrier",
     "team_lane",
     "team_max",

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .declarations import Array
+from . import short_vectors
+from .declarations import Array, Local
 from .fourier import Convolution
 from .memory import budget, in_units
 from .signature import Signature, Style, flatten
@@ -136,15 +137,27 @@ class Device(ABC):
         is_ready = array.dtype == dtype and array.flags["C_CONTIGUOUS"]
         return array if is_ready else array.astype(dtype, order="C")
 
-    def argsort(self, keys: Array) -> Array:
-        """The int32 permutation that sorts a vector; equal keys keep their order."""
-        return self._library.argsort(keys, kind="stable").astype(np.int32)
+    def argsort(self, keys: Array, reach: int = sys.maxsize) -> Array:
+        """The int32 permutation that sorts a vector; equal keys keep their order.
+
+        `reach` promises that keys which are more places apart than this are in order already.
+        """
+        size, reach = keys.size, min(reach, keys.size)
+        is_short = size * min(2 * reach, size) <= short_vectors.MOST_COMPARISONS
+        if not (self.is_wide and is_short and keys.dtype.kind in "iu"):
+            return self._argsort(keys)
+        keys, order = self.contiguous(keys, keys.dtype), self.empty(size, np.int32)
+        self.for_each_team(short_vectors.place_key, size, keys, size, reach, order, width=32)
+        return order
 
     def offsets(self, counts: Array) -> Array:
         """The int64 running totals of integer `counts`, from 0 to their sum: one element more."""
-        totals = self.zeros(counts.size + 1, np.int64)
-        if counts.size:
-            totals[1:] = self._library.cumsum(counts, dtype=np.int64)
+        if not (self.is_wide and 0 < counts.size <= short_vectors.MOST_TOTALLED):
+            return self._offsets(counts)
+        totals, lanes = self.empty(counts.size + 1, np.int64), short_vectors.TOTALS_PER_GROUP
+        arguments = self.contiguous(counts, counts.dtype), counts.size, Local(np.int64, lanes)
+        n_groups = -(-totals.size // lanes)
+        self.for_each_group(short_vectors.total_block, n_groups, *arguments, totals, lanes=lanes)
         return totals
 
     def flatnonzero(self, flags: Array) -> Array:
@@ -191,6 +204,15 @@ class Device(ABC):
     def activate(self) -> contextlib.AbstractContextManager[Any]:
         """Make the array library work on this device, within its limits."""
         return contextlib.nullcontext()
+
+    def _argsort(self, keys: Array) -> Array:
+        return self._library.argsort(keys, kind="stable").astype(np.int32)
+
+    def _offsets(self, counts: Array) -> Array:
+        totals = self.zeros(counts.size + 1, np.int64)
+        if counts.size:
+            totals[1:] = self._library.cumsum(counts, dtype=np.int64)
+        return totals
 
     @abstractmethod
     def _load(self, signature: Signature) -> Any:

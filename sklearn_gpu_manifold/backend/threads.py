@@ -66,6 +66,11 @@ def blas_limit(n_threads: int) -> Iterator[None]:
             _apply_blas_limits()
 
 
+def serial_blas() -> contextlib.AbstractContextManager[None]:
+    """Run the host's linear algebra on one thread, since its rounding follows the thread count."""
+    return blas_limit(1)
+
+
 def _apply_blas_limits() -> None:
     for library in _libraries("blas"):
         now = library.num_threads

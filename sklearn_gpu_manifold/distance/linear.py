@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backend import Array, Device
-from ..backend.threads import blas_limit
+from ..backend import Array, Device, serial_blas
 from ..matrices import DeviceMatrix, HostMatrix, upload_matrix
 from .metrics import METRICS, Metric, device_metric
 from .space import Space
@@ -39,7 +38,7 @@ def fitted_space(
         return Space(device, metric, data)
     if data.is_sparse or not isinstance(name, str) or not device.has_float64:
         return None
-    with blas_limit(1):  # rounding follows the thread count
+    with serial_blas():
         metric, factors = _as_map(name, fitted_parameters(name, parameters, data.host))
     n_features = data.shape[1]
     shape = (n_features, n_features) if name == "mahalanobis" else (n_features,)

@@ -80,6 +80,7 @@ class Screen(NamedTuple):
     tile_rows: int
     memory: TileMemory
     first_row: int  # the position that `rows` starts with
+    first_column: int  # likewise; a multiple of the granule
 
 
 def choose_frame(device: Device, values: Array) -> Frame:
@@ -104,22 +105,44 @@ def pack_rows(
 ) -> Panel:
     """The rows of `values`, or those that `order` lists, as the row side of a product.
 
-    They overwrite `panel`, an earlier result for as many rows, if there is one.
+    They overwrite `panel`, which has room for them, if there is one.
     """
     return _pack(device, frame, values, order, panel, as_columns=False)
 
 
-def pack_columns(device: Device, frame: Frame, values: Array, order: Array | None = None) -> Panel:
-    """The rows of `values`, or those that `order` lists, as the column side of a product."""
-    return _pack(device, frame, values, order, None, as_columns=not device.tile.one_layout)
+def pack_columns(
+    device: Device,
+    frame: Frame,
+    values: Array,
+    order: Array | None = None,
+    panel: Panel | None = None,
+) -> Panel:
+    """`pack_rows`, for the column side."""
+    return _pack(device, frame, values, order, panel, as_columns=not device.tile.one_layout)
+
+
+def panel_depth(device: Device, n_features: int) -> int:
+    """The features of a packed row, with their padding."""
+    return -(-n_features // device.tile.depth_granule) * device.tile.depth_granule
+
+
+def empty_panel(device: Device, n_rows: int, n_features: int) -> Panel:
+    """Room to pack up to this many rows."""
+    n_positions, depth = _padded(n_rows), panel_depth(device, n_features)
+    return Panel(
+        values=device.empty(n_positions * depth * device.tile.value_bits // 32, np.float32),
+        bias=device.empty(n_positions, np.float32),
+        steps=device.empty(n_positions, np.float32),
+        depth=depth,
+    )
 
 
 def make_screen(
-    device: Device, frame: Frame, rows: Panel, columns: Panel, splits: int = 1, first_row: int = 0
+    device: Device, frame: Frame, rows: Panel, columns: Panel, splits: int = 1
 ) -> Screen:
     """The argument for a kernel that screens. Launch it with `splits` times the tile's lanes."""
     memory = tile_memory(device, splits)
-    return Screen(rows, columns, frame.unit, Static(device.tile.rows), memory, first_row)
+    return Screen(rows, columns, frame.unit, Static(device.tile.rows), memory, 0, Static(0))
 
 
 def tile_memory(device: Device, splits: int = 1) -> TileMemory:
@@ -135,10 +158,9 @@ def tile_memory(device: Device, splits: int = 1) -> TileMemory:
 
 @device_function
 def against(screen: Screen, columns: Panel) -> Screen:
-    """The same rows and local memory, with other columns."""
-    return Screen(
-        screen.rows, columns, screen.unit, screen.tile_rows, screen.memory, screen.first_row
-    )
+    """The same rows and local memory, with other columns, which are packed whole."""
+    rows, memory = screen.rows, screen.memory
+    return Screen(rows, columns, screen.unit, screen.tile_rows, memory, screen.first_row, 0)
 
 
 @device_function
@@ -161,7 +183,7 @@ def offer_columns(
             group_barrier(item)
             if _have_ended(memory.limits, n_rows):  # or copies of one row would all meet each other
                 break
-            product_tile(item, screen.rows, n_rows, screen.columns, first, count, memory)
+            _multiply(item, screen, n_rows, first, count)
             group_barrier(item)
             in_range = (-1 << max(start - first, 0)) & ~(-2 << (count - 1))
             for slot in group_share(item, 0, n_rows):
@@ -184,7 +206,7 @@ def bound_tile(
         screen.memory.positions[slot] = listed[slot] - screen.first_row
         screen.memory.limits[slot] = np.float32(np.inf)
     group_barrier(item)
-    product_tile(item, screen.rows, n_rows, screen.columns, first, count, screen.memory)
+    _multiply(item, screen, n_rows, first, count)
     group_barrier(item)
 
 
@@ -213,6 +235,12 @@ def tile_bounds_below(screen: Screen, slot: int, limit: Scalar, ceilings: Array)
             half = np.uint32(half | np.uint32(np.int64(is_hit) << column))
         hits |= np.int64(half) << first
     return hits
+
+
+@device_function
+def _multiply(item: Item, screen: Screen, n_rows: int, first: int, count: int) -> None:
+    within = first - screen.first_column
+    product_tile(item, screen.rows, n_rows, screen.columns, within, count, screen.memory)
 
 
 @device_function
@@ -254,17 +282,14 @@ def _pack(
 ) -> Panel:
     n_features = values.shape[1]
     order = device.arange(values.shape[0]) if order is None else order
-    n_positions = (order.size // TILE_COLUMNS + 2) * TILE_COLUMNS
-    depth = -(-n_features // device.tile.depth_granule) * device.tile.depth_granule
-    panel = panel or Panel(
-        values=device.empty(n_positions * depth * device.tile.value_bits // 32, np.float32),
-        bias=device.empty(n_positions, np.float32),
-        steps=device.empty(n_positions, np.float32),
-        depth=depth,
-    )
+    panel = panel or empty_panel(device, order.size, n_features)
     arguments = (values, n_features, order, order.size, frame, panel, Static(as_columns))
-    device.for_each_team(_pack_position, n_positions, *arguments)
+    device.for_each_team(_pack_position, _padded(order.size), *arguments)
     return panel
+
+
+def _padded(n_rows: int) -> int:
+    return (n_rows // TILE_COLUMNS + 2) * TILE_COLUMNS
 
 
 @kernel

@@ -1,19 +1,37 @@
-"""The row side of a product, packed a window of positions at a time where that saves memory."""
+"""The sides of a product, packed a window of positions at a time where that saves memory."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from ..backend import Array, Device
-from ..backend.tile import Panel
-from .screen import SKIPPED, Frame, Screen, make_screen, pack_rows
+from ..backend import Array, Device, Static
+from ..backend.tile import COLUMN_GRANULE, Panel
+from .screen import (
+    SKIPPED,
+    Frame,
+    Screen,
+    empty_panel,
+    make_screen,
+    pack_columns,
+    pack_rows,
+    panel_depth,
+)
 
 # Each pass over the rows packs them again, unless they are all one window. It has this many bytes,
 # or this many blocks of rows for each running group if that is more, so that few wait at its end.
-_WINDOW_BYTES = 20 * 2**20
-_BLOCKS_IN_TURN = 24
+_WINDOW_BYTES = 4 * 2**20
+_BLOCKS_IN_TURN = 12
+
+
+class Window(NamedTuple):
+    """Packed columns."""
+
+    panel: Panel
+    first: int = Static(0)  # the position that the panel starts with
 
 
 def window_rows(device: Device, n_rows: int, n_features: int) -> int:
@@ -29,24 +47,60 @@ class RowWindows:
     """The rows of `values`, in the given order, as a source of screens."""
 
     def __init__(self, device: Device, frame: Frame, values: Array, order: Array) -> None:
-        self._device, self._frame, self._values, self._order = device, frame, values, order
+        self.device, self.frame, self.values, self.order = device, frame, values, order
         self._size = window_rows(device, *values.shape)
         self.whole = pack_rows(device, frame, values, order) if self._size == order.size else None
 
     def screens(
-        self, positions: Array, columns: Panel, splits: int = 1
+        self, positions: Array, columns: Window, splits: int = 1
     ) -> Iterator[tuple[Array, Screen]]:
         """The ascending `positions` in parts, each with a screen that is valid until the next."""
-        device, frame = self._device, self._frame
+        for part, rows, first in self._parts(positions):
+            screen = make_screen(self.device, self.frame, rows, columns.panel, splits)
+            yield part, screen._replace(first_row=first, first_column=columns.first)
+
+    def _parts(self, positions: Array) -> Iterator[tuple[Array, Panel, int]]:
         if self.whole:
-            yield positions, make_screen(device, frame, self.whole, columns, splits)
+            yield positions, self.whole, 0
             return
-        firsts = np.arange(0, self._order.size + self._size, self._size)
+        device, firsts = self.device, np.arange(0, self.order.size + self._size, self._size)
         cuts = np.searchsorted(device.download(positions), firsts).tolist()
         panel = None
         for first, start, stop in zip(firsts.tolist(), cuts, cuts[1:], strict=False):
             if start < stop:
                 part, order = positions[start:stop], device.full(self._size, SKIPPED, np.int32)
-                order[part - first] = self._order[part]
-                panel = pack_rows(device, frame, self._values, order, panel)
-                yield part, make_screen(device, frame, panel, columns, splits, first)
+                order[part - first] = self.order[part]
+                panel = pack_rows(device, self.frame, self.values, order, panel)
+                yield part, panel, first
+
+
+class ColumnWindows:
+    """The same rows as columns: packed whole when that is first asked for, or else in passing."""
+
+    def __init__(self, rows: RowWindows) -> None:
+        self._rows, tile = rows, rows.device.tile
+        self._whole = rows.whole if tile.one_layout else None
+        self.n_columns, self.depth = rows.order.size, panel_depth(rows.device, rows.values.shape[1])
+        self.n_bytes = self.n_columns * self.depth * tile.value_bits // 8
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether `whole` costs nothing more."""
+        return self._whole is not None
+
+    @property
+    def whole(self) -> Window:
+        """All the columns, which are kept from then on."""
+        rows = self._rows
+        self._whole = self._whole or pack_columns(rows.device, rows.frame, rows.values, rows.order)
+        return Window(self._whole)
+
+    def windows(self, cuts: list[int], passes: int) -> Iterator[Window]:
+        """The columns between each two cuts, in some passes. A window is valid until the next."""
+        rows = self._rows
+        spans = [(start & -COLUMN_GRANULE, stop) for start, stop in itertools.pairwise(cuts)]
+        longest = max(stop - start for start, stop in spans)
+        panel = empty_panel(rows.device, longest, rows.values.shape[1])
+        for start, stop in spans * passes:
+            pack_columns(rows.device, rows.frame, rows.values, rows.order[start:stop], panel)
+            yield Window(panel, start)

@@ -16,13 +16,13 @@ from ..backend import (
     advance,
     as_element,
     kernel,
+    serial_blas,
     team_lane,
     team_share,
     team_sum,
 )
 from ..graph import product
 from ..graph.products import QUAD, padded_to_quads
-from ..graph.ritz import serial_blas
 from ..matrices import DeviceMatrix, largest_magnitude
 
 # The sample holds about this many stored values, within the limits on its rows.
@@ -174,7 +174,7 @@ def _leading_axes(
         image = sample.scatter_times(basis)
         scatters, rotation = np.linalg.eigh(basis.T @ image)
         scatters, rotation = scatters[::-1][:n_axes], rotation[:, ::-1]
-        if (scatters - before <= _TOLERANCE * abs(scatters)).all():
+        if width == sample.n_features or (scatters - before <= _TOLERANCE * abs(scatters)).all():
             break
         image, before = image @ rotation, scatters
     axes = basis @ rotation[:, :n_axes]

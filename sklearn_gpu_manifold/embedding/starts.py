@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backend import Array, Device
+from ..backend import Array, Device, advance, kernel
 from ..graph import Components, connected_components
 from ..graph.spectral import needs_guess, smoothest_eigenvectors
 from ..matrices import Csr, DeviceMatrix
@@ -90,13 +90,24 @@ def _widened(device: Device, layout: Array, guide: Array, components: Components
     labels, *samples = (
         device.download(by_row[::stride].copy()) for by_row in (components.labels, guide, layout)
     )
-    count = functools.partial(np.bincount, labels, minlength=components.n_components)
+    count = functools.partial(
+        np.bincount, labels.astype(np.intp), minlength=components.n_components
+    )
     sums = [count(weights=left * right) for left in samples[0].T for right in samples[1].T]
     correlations = np.clip(sums / np.maximum(count(), 1), -1, 1)
     scales = 1 / (1 + _GUIDE_WEIGHT * (correlations**2).sum(axis=0) / 2)
     maps = np.vstack([_GUIDE_WEIGHT * correlations * scales, scales]).T.astype(np.float32)
-    of_rows = device.upload(maps)[components.labels]
-    return guide[:, :1] * of_rows[:, :2] + guide[:, 1:] * of_rows[:, 2:4] + layout * of_rows[:, 4:]
+    device.for_each(_add_guide, len(layout), components.labels, device.upload(maps), guide, layout)
+    return layout
+
+
+@kernel
+def _add_guide(row: int, labels: Array, maps: Array, guide: Array, layout: Array) -> None:
+    """An item owns a row. Its component's map is a 2 x 2 for the guide, then its own weight."""
+    weights, x, y = advance(maps, 5 * labels[row]), guide[2 * row], guide[2 * row + 1]
+    for axis in range(2):
+        place = 2 * row + axis
+        layout[place] = x * weights[axis] + y * weights[2 + axis] + layout[place] * weights[4]
 
 
 def _as_in_guide(labels: NDArray[Any], guide: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +16,7 @@ from ..backend import (
     advance,
     device_function,
     kernel,
-    select_device,
+    serial_blas,
     team_lane,
     team_share,
     team_sum,
@@ -59,13 +57,6 @@ class _Columns(NamedTuple):
     images: Array  # of the vectors under the Laplacian
     constant: Array  # the vector of ones
     n_rows: int
-
-
-@contextlib.contextmanager
-def serial_blas() -> Iterator[None]:
-    """Run the host's linear algebra on one thread, since its rounding follows the thread count."""
-    with select_device("cpu", 1).activate():
-        yield
 
 
 def split_into_parts(device: Device, components: Components, least_size: int) -> Parts:

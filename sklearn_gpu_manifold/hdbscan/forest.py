@@ -7,6 +7,7 @@ then never used again, so no two items contend for a place in the list of edges.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,18 +56,21 @@ def infinite_bits(device: Device, size: int, dtype: np.dtype[Any]) -> Array:
 def single_rows(device: Device, floors: Array) -> Forest:
     """The forest with no edges."""
     n_rows, dtype = floors.size, floors.dtype
-    return Forest(
-        components=device.arange(n_rows),
-        weights=device.full(n_rows, np.inf, dtype),
-        partners=device.arange(n_rows),
+    numbers = partial(device.empty, n_rows, np.int32)
+    forest = Forest(
+        components=numbers(),
+        weights=device.empty(n_rows, dtype),
+        partners=numbers(),
         floors=floors,
-        sizes=device.full(n_rows, 1, np.int32),
-        links=device.full(n_rows, -1, np.int32),
-        cheapest=infinite_bits(device, n_rows, dtype),
-        sources=device.full(n_rows, NO_ROW, np.int32),
-        targets=device.empty(n_rows, np.int32),
-        status=device.upload(np.array([1, NO_ROW, 0], np.int32)).copy(),
+        sizes=numbers(),
+        links=numbers(),
+        cheapest=device.empty(n_rows, f"int{8 * dtype.itemsize}"),
+        sources=numbers(),
+        targets=numbers(),
+        status=device.empty(3, np.int32),
     )
+    device.for_each(_plant, n_rows, forest)
+    return forest
 
 
 def merging_step(device: Device, forest: Forest) -> Callable[[], bool]:
@@ -105,6 +109,23 @@ def lower(array: Array, index: int, value: Scalar) -> None:
     """`atomic_min`, spared where it would change nothing: a component's rows share one element."""
     if value < array[index]:
         atomic_min(array, index, value)
+
+
+@kernel
+def _plant(row: int, forest: Forest) -> None:
+    """An item makes its row a component."""
+    forest.components[row], forest.sizes[row], forest.links[row] = row, 1, -1
+    forest.weights[row], forest.partners[row] = np.float32(np.inf), row
+    _clear_choice(forest, row)
+    if row == 0:
+        status = forest.status
+        status[LARGEST_SIZE], status[IDLE_COMPONENT], status[HAS_GROWN] = 1, NO_ROW, 0
+
+
+@device_function
+def _clear_choice(forest: Forest, component: int) -> None:
+    forest.cheapest[component] = float_bits(as_element(forest.weights, np.float32(np.inf)))
+    forest.sources[component] = NO_ROW
 
 
 @kernel
@@ -167,8 +188,7 @@ def _rename(row: int, forest: Forest) -> None:
     root = find_root(forest.links, before)
     forest.components[row] = root
     if root == row:
-        forest.cheapest[row] = float_bits(as_element(forest.weights, np.float32(np.inf)))
-        forest.sources[row] = NO_ROW
+        _clear_choice(forest, row)
     elif before == row:
         size = atomic_add(forest.sizes, root, forest.sizes[row]) + forest.sizes[row]
         if size > forest.status[LARGEST_SIZE]:

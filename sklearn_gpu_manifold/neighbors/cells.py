@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backend import Array, Local, Static
-from ..backend.tile import TILE_COLUMNS
+from ..backend import Array, Static
 from ..distance.rows import DenseRows, OrderedRows
-from ..distance.screen import Screen, pack_columns
 from ..distance.space import Space
-from ..distance.windows import RowWindows
+from ..distance.windows import ColumnWindows, RowWindows
 from ..matrices import DeviceMatrix
-from . import partition, shares
+from . import partition
 from .heap import Heaps, Neighbors, sorted_neighbors
 from .index import Index, Settled
+from .launches import Launcher
+from .shares import count_shares, sweep_in_shares
 from .shortlist import empty_shortlists, reopen_unsure, settle
-from .sweep import Block, Reach, Sweep, Visits, sweep_block
+from .sweep import Reach, Sweep, Visits, sweep_block
 
-_FEWEST_BUSY_GROUPS = 512  # more, each with fewer rows, would only read the columns more often
-_SPLIT_DEPTH = 256  # from here on, the rows of all running groups would overflow the cache
-_CACHED_BYTES = 24 * 2**20  # a launch visits about this much of the columns, so they stay in cache
 _MOST_VISIT_WORDS = 16  # a row's record of visits; past 1,024 cells, cells share a bit
 
 
@@ -49,16 +45,19 @@ class CellIndex(Index[CellQueries]):
         self._frame = space.frame(values)
         self.centres = partition.choose_centres(self.device, self._frame, values)
         self.fitted = self._placed(values)
-        shared = self.fitted.panels.whole if self.device.tile.one_layout else None
-        self._columns = shared or pack_columns(self.device, self._frame, values, self.order)
-        self._centre_panel = self.centres.panel or self._columns  # a lone cell's only stands in
-        self._splits = self.device.tile.most_splits if self._columns.depth >= _SPLIT_DEPTH else 1
+        self._columns = ColumnWindows(self.fitted.panels)
+        self._centres = self.centres.panel or self._columns.whole.panel  # a lone cell's stands in
 
     @functools.cached_property
     def cells(self) -> partition.Cells:
         """The bounds between cells."""
         _, panels, assignment, homes = self.fitted
         return partition.measure_cells(self.device, panels, self.centres, assignment, homes)
+
+    @functools.cached_property
+    def launcher(self) -> Launcher:
+        """What takes sweeps through the cells."""
+        return Launcher(self.device, self._columns, self.cells)
 
     def place(self, data: DeviceMatrix) -> CellQueries:
         return self._placed(self.space.dense(data))
@@ -69,7 +68,9 @@ class CellIndex(Index[CellQueries]):
         shortlists = self._full_shortlists(queries, k)
         heaps = settle(self.device, shortlists, queries.rows, self.fitted.rows, self.dtype)
         if shortlists.k < self.order.size:
-            self.scan(heaps, reopen_unsure(self.device, shortlists, heaps, k), queries)
+            unsure = self.sweep(reopen_unsure(self.device, shortlists, heaps, k), queries)
+            if unsure.n_positions:
+                self._feed(heaps, unsure, queries, settles=True, once=queries is self.fitted)
         del shortlists  # or their bounds would be held beside the result
         return sorted_neighbors(self.device, heaps, k)
 
@@ -107,75 +108,39 @@ class CellIndex(Index[CellQueries]):
         """The queries at these positions, looking as far as a share of their limits."""
         far = Reach(reach, self._flag(False), queries.homes)
         homes = queries.assignment.cells, queries.homes
-        return Sweep(positions, positions.size, 0, *homes, far, visits or self.no_visits())
+        return Sweep(positions, positions.size, 0, *homes, far, visits or self._unrecorded)
 
-    def launch(
-        self, kernel: Callable[..., None], sweep: Sweep, queries: CellQueries, *arguments: Any
-    ) -> None:
-        """Give a group to each block of a sweep's queries, for some tiles of centres at a time."""
-        n_tiles = -(-self.cells.n_cells // TILE_COLUMNS)
-        for blocks, screen in self._windows(sweep, queries):
-            is_full = blocks.block_rows == self.device.tile.block_rows
-            n_launches = -(-4 * self._columns.values.size // _CACHED_BYTES) if is_full else 1
-            step = -(-n_tiles // n_launches)
-            for start in range(0, n_tiles, step):
-                tiles = start, min(start + step, n_tiles)
-                self._run(kernel, blocks.n_blocks, tiles, blocks, self.cells, screen, *arguments)
-                self._wait_if_long(blocks.positions)
+    @functools.cached_property
+    def _unrecorded(self) -> Visits:
+        return self.no_visits()
 
     def _full_shortlists(self, queries: CellQueries, k: int) -> Heaps:
-        """At the full reach. Few queries visit their own cells, and then share out the others."""
-        device, n_columns = self.device, self.order.size
-        sweep = self.sweep(device.arange(queries.order.size), queries)
-        shortlists = empty_shortlists(device, sweep.n_positions, k, n_columns)
-        n_shares = shares.count_shares(device, shortlists, n_columns, self._columns.depth)
+        """Each query's least lower bounds, at the full reach."""
+        sweep = self.sweep(self.device.arange(queries.order.size), queries)
+        shortlists = empty_shortlists(self.device, sweep.n_positions, k, self.order.size)
+        n_shares = count_shares(self.device, shortlists, self.order.size, self._columns.depth)
         if n_shares == 1:
-            self.fill_shortlists(shortlists, sweep, queries)
-            return shortlists
-        cells = self.cells if self.centres.panel else shares.even_slices(device, n_columns)
-        centres, bounds = self._centre_panel, self._consumer(shortlists, queries, settles=False)
-        for blocks, screen in self._windows(sweep, queries):
-            self._run(sweep_block, blocks.n_blocks, (0, 0), blocks, cells, screen, centres, bounds)
-        lists = shares.empty_share_lists(device, shortlists, n_shares)
-        for blocks, screen in self._windows(sweep, queries):
-            blocks = blocks._replace(block_rows=device.tile.block_rows)
-            counts, arguments = (blocks.n_blocks, n_shares), (blocks, cells, screen, centres, lists)
-            self._run(shares.sweep_share, blocks.n_blocks * n_shares, counts, *arguments)
-        shares.merge_share_lists(device, lists, shortlists)
+            self._feed(shortlists, sweep, queries, settles=False, once=queries is self.fitted)
+        else:
+            bounds = self._consumer(shortlists, queries, settles=False)
+            sweep_in_shares(self.launcher, sweep, queries.panels, self._centres, bounds, n_shares)
         return shortlists
-
-    def _windows(self, sweep: Sweep, queries: CellQueries) -> Iterator[tuple[Sweep, Screen]]:
-        """The sweep for each window of packed queries, with its screen.
-
-        Few queries are spread over more groups, or most of the device would wait for a few.
-        """
-        n_groups = min(self.device.concurrency, _FEWEST_BUSY_GROUPS)
-        for part, screen in queries.panels.screens(sweep.positions, self._columns, self._splits):
-            rows = min(-(-part.size // n_groups), self.device.tile.block_rows)
-            yield sweep._replace(positions=part, n_positions=part.size, block_rows=rows), screen
-
-    def _run(
-        self,
-        kernel: Callable[..., None],
-        n_groups: int,
-        numbers: tuple[int, int],
-        blocks: Sweep,
-        cells: partition.Cells,
-        screen: Screen,
-        *arguments: Any,
-    ) -> None:
-        """Launch a kernel that takes these, then a `Block`, then its own arguments."""
-        most, lanes = self.device.tile.block_rows, self.device.tile.lanes * self._splits
-        block = Block(Local(np.int64, most), Local(np.int32, most), Local(np.int32, 1))
-        arguments = *numbers, blocks, cells, screen, block, *arguments
-        self.device.for_each_group(kernel, n_groups, *arguments, lanes=lanes)
 
     def _scan(self, consumer: Any, positions: Array, queries: CellQueries) -> None:
         self._feed(consumer, self.sweep(positions, queries), queries, settles=True)
 
-    def _feed(self, consumer: Any, sweep: Sweep, queries: CellQueries, *, settles: bool) -> None:
+    def _feed(
+        self,
+        consumer: Any,
+        sweep: Sweep,
+        queries: CellQueries,
+        *,
+        settles: bool,
+        once: bool = False,
+    ) -> None:
+        launch = self.launcher.launch_once if once else self.launcher.launch
         settled = self._consumer(consumer, queries, settles=settles)
-        self.launch(sweep_block, sweep, queries, self._centre_panel, settled)
+        launch(sweep_block, sweep, queries.panels, self._centres, settled)
 
     def _consumer(self, consumer: Any, queries: CellQueries, *, settles: bool) -> Settled:
         return Settled(consumer, queries.rows, self.fitted.rows, self._flag(settles))

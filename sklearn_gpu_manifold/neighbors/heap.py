@@ -18,10 +18,7 @@ from ..backend import (
     team_share,
 )
 
-LONGEST_RANKED = 256  # ranking is quadratic in the length, and beyond this a heap sort is quicker
-# By `is_wide`. A GPU fills a list in an order that depends on the batch (`shares.py`), which ties
-# must not show. A CPU does not, and saved models predict by its order of ties.
-_TIES_GO_BY_COLUMN = {False: False, True: True}
+_LONGEST_RANKED = 256  # ranking is quadratic in the length, and beyond this a heap sort is quicker
 _MOST_SORTED_ENTRIES = 2**18  # at once on a CPU: more would be a second copy of the lists
 
 
@@ -57,6 +54,14 @@ def empty_heaps(device: Device, n_rows: int, k: int, dtype: Any) -> Heaps:
     return Heaps(device.zeros((n_rows, k), np.int32), device.full((n_rows, k), np.inf, dtype), k)
 
 
+def is_order_free(device: Device, lists: Heaps) -> bool:
+    """Whether `sorted_neighbors` breaks ties by column, and so hides how the lists were filled.
+
+    Not on a CPU, which always fills them in one order: saved models predict by that order of ties.
+    """
+    return device.is_wide and lists.k <= _LONGEST_RANKED
+
+
 def sorted_neighbors(device: Device, lists: Heaps, k: int) -> Neighbors:
     """The `k` nearest of each list, in order. The lists may be in any order, and are used up."""
     n_rows, step = lists.columns.shape[0], -(-_MOST_SORTED_ENTRIES // k)
@@ -69,8 +74,8 @@ def sorted_neighbors(device: Device, lists: Heaps, k: int) -> Neighbors:
     found = Neighbors(
         device.empty((n_rows, k), np.int32), device.empty((n_rows, k), lists.distances.dtype)
     )
-    if lists.k <= LONGEST_RANKED:
-        by_column = Static(_TIES_GO_BY_COLUMN[device.is_wide])
+    if lists.k <= _LONGEST_RANKED:
+        by_column = Static(is_order_free(device, lists))
         device.for_each_team(_rank_list, n_rows, lists, found, k, by_column, width=16)
     else:
         device.for_each_team(_heap_sort_list, n_rows, lists, found, k, width=1)

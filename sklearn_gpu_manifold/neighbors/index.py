@@ -64,7 +64,7 @@ class Index(ABC, Generic[Queries]):
         positions = self.device.arange(queries.order.size) if positions is None else positions
         if positions.size:
             self._scan(consumer, positions, queries)
-            self._wait_if_long(positions)
+            wait_if_long(self.device, positions.size * self.order.size)
 
     def nearest(self, k: int, queries: Queries | None = None) -> Neighbors:
         """The `k` nearest columns of every query, in order."""
@@ -80,13 +80,14 @@ class Index(ABC, Generic[Queries]):
         """The inverse of `to_distances`, up to rounding."""
         return convert(self.device, self.conversion, distances, reduce=True)
 
-    def _wait_if_long(self, positions: Array) -> None:
-        """Queue no more behind a launch of a large scan, so that Ctrl-C is heard and ends it."""
-        if positions.size * self.order.size > _MOST_QUEUED_PAIRS:
-            self.device.synchronize()
-
     @abstractmethod
     def _scan(self, consumer: Any, positions: Array, queries: Queries) -> None: ...
+
+
+def wait_if_long(device: Device, n_pairs: int) -> None:
+    """Queue no more behind a launch of a large scan, so that Ctrl-C is heard and ends it."""
+    if n_pairs > _MOST_QUEUED_PAIRS:
+        device.synchronize()
 
 
 class Settled(NamedTuple):

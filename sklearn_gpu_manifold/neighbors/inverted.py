@@ -32,7 +32,7 @@ from ..backend import (
 from ..distance.rows import SparseRows
 from ..distance.space import Space
 from ..matrices import Csr, DeviceMatrix, upload_csr
-from .index import Index, offer_distance
+from .index import Index, offer_distance, wait_if_long
 
 _QUERIES_PER_GROUP = 256  # in one launch, so that an interrupt is heard
 _SCRATCH_SHARE = 0.1  # of the free memory, at most
@@ -93,7 +93,7 @@ class InvertedIndex(Index[SparseQueries]):
                 *(self.conversion.farthest, consumer),
                 lanes=device.max_team,
             )
-            self._wait_if_long(positions)
+            wait_if_long(self.device, positions.size * self.order.size)
 
     def _rows(self, matrix: Any, background: NDArray[Any]) -> SparseRows:
         uploaded = upload_csr(self.device, matrix), self.device.upload(background)

@@ -36,7 +36,7 @@ from ..backend import (
 from ..backend.tile import TILE_COLUMNS, Panel
 from ..distance.euclidean import squared_distance
 from ..distance.screen import Frame, Screen, bound_tile, offer_columns, pack_columns, tile_bound
-from ..distance.windows import RowWindows
+from ..distance.windows import RowWindows, Window
 from .heap import Heaps, empty_heaps
 
 _CELLS_PER_ROOT = 1.0  # cells for each sqrt(rows): more prune better, and cost more to test
@@ -116,9 +116,8 @@ def assign(device: Device, frame: Frame, values: Array, centres: Centres) -> Ass
     nearest = empty_heaps(device, n_rows, 1, np.float32)
     counts, keys = device.zeros(n_cells, np.int32), device.empty(n_rows, np.int32)
     everyone, block_rows = device.arange(n_rows), device.tile.block_rows
-    for part, screen in RowWindows(device, frame, values, everyone).screens(
-        everyone, centres.panel
-    ):
+    rows = RowWindows(device, frame, values, everyone)
+    for part, screen in rows.screens(everyone, Window(centres.panel)):
         device.for_each_group(
             _nearest_centre,
             -(-part.size // block_rows),
@@ -156,7 +155,7 @@ def measure_cells(
     device.for_each(
         _half_inverse_span, inverses.size, centres.values, n_features, n_cells, inverses
     )
-    for part, screen in rows.screens(device.arange(homes.size), centres.panel):
+    for part, screen in rows.screens(device.arange(homes.size), Window(centres.panel)):
         device.for_each_group(
             _margins,
             n_cells * -(-n_cells // TILE_COLUMNS),

@@ -10,35 +10,75 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backend import Device, Item, Scalar, Team, advance, device_function, group_id, kernel
+from ..backend import (
+    Device,
+    Item,
+    Scalar,
+    Team,
+    device_function,
+    group_id,
+    kernel,
+    team_barrier,
+    team_lane,
+    team_min,
+)
 from ..backend.tile import TILE_COLUMNS, Panel
 from ..distance.screen import Screen, against
-from .heap import LONGEST_RANKED, Heaps
+from ..distance.windows import RowWindows
+from .heap import Heaps, is_order_free
+from .index import Settled
+from .launches import OWN_CELLS, Launcher
 from .partition import Cells
-from .sweep import Block, Sweep, mark_near_cells, visit_marked
+from .sweep import Block, Sweep, block_of, mark_near_cells, sweep_block, visit_marked
 
-# By `is_wide`. A CPU has too few threads to gain, and its result must not depend on their number.
-_MOST_SHARES = {False: 1, True: 64}
+_MOST_SHARES = 256
 _FEWEST_SHARES = 4  # fewer do not pay for their launches and their lists
 # Nor does a walk shorter than this for each place in a list, since every share fills a list anew.
 # Its length is columns x depth, where a tile costs as much as this depth at least.
-_WALK_PER_PLACE, _LEAST_DEPTH = 2**19, 128
+_WALK_PER_PLACE, _LEAST_DEPTH = 2**17, 128
 _MEMORY_SHARE = 1 / 8  # of what is free, for the lists
+_MERGING_LANES = 32
 
 
 def count_shares(device: Device, shortlists: Heaps, n_columns: int, depth: int) -> int:
     """How many shares keep the device busy with these queries. 1 where sharing does not pay."""
     n_blocks = -(-len(shortlists.columns) // device.tile.block_rows)
-    n_shares = min(device.concurrency // n_blocks, _MOST_SHARES[device.is_wide])
+    n_shares = min(device.concurrency // n_blocks, _MOST_SHARES)
     is_short = n_columns * max(depth, _LEAST_DEPTH) < _WALK_PER_PLACE * shortlists.k
-    # Only ranked lists come out in an order that does not show how they were filled.
-    if n_shares < _FEWEST_SHARES or is_short or shortlists.k > LONGEST_RANKED:
+    if n_shares < _FEWEST_SHARES or is_short or not is_order_free(device, shortlists):
         return 1
     n_bytes = 8 * n_shares * shortlists.columns.size
     return max(int(n_shares * device.share_that_fits(n_bytes / _MEMORY_SHARE)), 1)
 
 
-def even_slices(device: Device, n_columns: int) -> Cells:
+def sweep_in_shares(
+    launcher: Launcher,
+    sweep: Sweep,
+    rows: RowWindows,
+    centres: Panel,
+    bounds: Settled,
+    n_shares: int,
+) -> None:
+    """Fill the shortlists behind `bounds`: from the queries' own cells, then from the shares."""
+    device, columns, shortlists = rows.device, launcher.columns, bounds.consumer
+    cells = launcher.cells if launcher.cells.n_cells > 1 else _slices(device, columns.n_columns)
+    for blocks, screen in launcher.blocks(sweep, rows, columns.whole, device.concurrency):
+        given = blocks, cells, screen, launcher.block, centres
+        launcher.run(sweep_block, blocks.n_blocks, OWN_CELLS, *given, bounds)
+
+    # A share's heap takes only what the query's shortlist would take.
+    n_shares = min(n_shares, cells.n_cells)
+    shape = len(shortlists.columns), n_shares * shortlists.k
+    lists = Heaps(device.empty(shape, np.int32), device.empty(shape, np.float32), shortlists.k)
+    lists.distances[:] = shortlists.distances[:, :1]
+    for blocks, screen in launcher.blocks(sweep, rows, columns.whole, n_groups=1):
+        given = blocks, cells, screen, launcher.block, centres
+        n_groups = blocks.n_blocks * n_shares
+        launcher.run(_sweep_share, n_groups, blocks.n_blocks, n_shares, *given, lists)
+    device.for_each_team(_merge_row, shape[0], lists, shape[1], shortlists, width=_MERGING_LANES)
+
+
+def _slices(device: Device, n_columns: int) -> Cells:
     """A lone cell cut into a tile of cells, with no bound from the first to any other.
 
     The margins of -infinity outweigh whatever is read of a lone cell's homes and centres.
@@ -46,20 +86,6 @@ def even_slices(device: Device, n_columns: int) -> Cells:
     starts = device.upload(np.arange(TILE_COLUMNS + 1) * n_columns // TILE_COLUMNS)
     margins = device.full(TILE_COLUMNS, -np.inf, np.float32)
     return Cells(starts, margins, device.zeros(TILE_COLUMNS, np.float32), TILE_COLUMNS)
-
-
-def empty_share_lists(device: Device, shortlists: Heaps, n_shares: int) -> Heaps:
-    """For each query, a heap for each share, that takes only what its shortlist would take."""
-    shape = len(shortlists.columns), n_shares * shortlists.k
-    lists = Heaps(device.zeros(shape, np.int32), device.empty(shape, np.float32), shortlists.k)
-    lists.distances[:] = shortlists.distances[:, :1]
-    return lists
-
-
-def merge_share_lists(device: Device, lists: Heaps, shortlists: Heaps) -> None:
-    """Offer all that the shares have found to the shortlists."""
-    n_rows, width = lists.columns.shape
-    device.for_each_team(_merge_row, n_rows, lists, width, shortlists, width=1)
 
 
 class _Share(NamedTuple):
@@ -85,7 +111,7 @@ class _Share(NamedTuple):
 
 
 @kernel
-def sweep_share(
+def _sweep_share(
     item: Item,
     n_blocks: int,
     n_shares: int,
@@ -97,9 +123,7 @@ def sweep_share(
     lists: Heaps,
 ) -> None:
     """A group takes a block of queries through a share of the cells, their own cells apart."""
-    share, first_row = group_id(item) // n_blocks, group_id(item) % n_blocks * sweep.block_rows
-    rows = advance(sweep.positions, first_row)
-    n_rows = min(sweep.block_rows, sweep.n_positions - first_row)
+    share, (rows, n_rows) = group_id(item) // n_blocks, block_of(group_id(item) % n_blocks, sweep)
     start, stop = share * cells.n_cells // n_shares, (share + 1) * cells.n_cells // n_shares
     consumer = _Share(lists, n_shares, share, cells.starts[start], cells.starts[stop])
     to_centres = against(screen, centres)
@@ -109,12 +133,21 @@ def sweep_share(
 
 
 @kernel
-def _merge_row(_: Team, row: int, lists: Heaps, width: int, shortlists: Heaps) -> None:
-    """An item owns a query. A place that no share has filled is never under its limit."""
-    limit = shortlists.limit(row)
-    for place in range(row * width, (row + 1) * width):
-        if lists.distances[place] < limit:
-            shortlists.offer(row, lists.columns[place], lists.distances[place])
+def _merge_row(team: Team, row: int, lists: Heaps, width: int, shortlists: Heaps) -> None:
+    """A team owns a query. Its lanes read a bound each, and offer them in turn, the least first.
+
+    A place that no share has filled is never under the limit.
+    """
+    limit, lane, stop = shortlists.limit(row), team_lane(team), (row + 1) * width
+    for first in range(row * width, stop, team):
+        bound = lists.distances[first + lane] if first + lane < stop else np.float32(np.inf)
+        while team_min(team, bound) < limit:
+            is_least = bound == team_min(team, bound)
+            if lane == team_min(team, lane if is_least else team):
+                shortlists.offer(row, lists.columns[first + lane], bound)
+                bound = np.float32(np.inf)
+            team_barrier(team)
             limit = shortlists.limit(row)
-    if limit <= 0:  # which of a row's copies the shares kept depends on their number
+            team_barrier(team)
+    if limit <= 0 and lane == 0:  # which copies of a row were kept depends on the shares
         shortlists.distances[row * shortlists.k] = np.float32(-1)  # so that it is searched again

@@ -55,7 +55,7 @@ class Sweep(NamedTuple):
 
     positions: Array
     n_positions: int
-    block_rows: int  # for each group; `CellIndex` chooses it at the launch
+    block_rows: int  # for each group; `Launcher` chooses it at the launch
     own_cells: Array
     homes: Array
     reach: Reach
@@ -65,6 +65,14 @@ class Sweep(NamedTuple):
     def n_blocks(self) -> int:
         """How many blocks the queries make."""
         return -(-self.n_positions // self.block_rows)
+
+
+class Leg(NamedTuple):
+    """The cells of one launch: the queries' own if `visits_own`, then some tiles of centres."""
+
+    first_tile: int
+    stop_tile: int
+    visits_own: bool
 
 
 class Block(NamedTuple):
@@ -78,8 +86,7 @@ class Block(NamedTuple):
 @kernel
 def sweep_block(
     item: Item,
-    first_tile: int,
-    stop_tile: int,
+    leg: Leg,
     sweep: Sweep,
     cells: Cells,
     screen: Screen,
@@ -87,17 +94,17 @@ def sweep_block(
     centres: Panel,
     consumer: Any,
 ) -> None:
-    """A group owns a block of queries, and takes them through some tiles of centres.
+    """A group owns a block of queries, and takes them along a leg.
 
-    Before the first tile they visit their own cells, which set the limits that prune the rest.
+    Their own cells come first, and set the limits that prune the rest.
     If there is only one cell, `centres` and the homes are not read.
     """
-    rows, n_rows = block_of(item, sweep)
-    to_centres = against(screen, centres)
+    rows, n_rows = block_of(group_id(item), sweep)
+    to_centres, first_tile = against(screen, centres), leg.first_tile
     first_own = sweep.own_cells[rows[0]] // TILE_COLUMNS
     n_own = sweep.own_cells[rows[n_rows - 1]] // TILE_COLUMNS + 1 - first_own
-    n_own = 0 if first_tile else n_own
-    n_steps = n_own + (stop_tile - first_tile if cells.n_cells > 1 else 0)
+    n_own = n_own if leg.visits_own else 0
+    n_steps = n_own + (leg.stop_tile - first_tile if cells.n_cells > 1 else 0)
     for step in range(n_steps):  # one loop, so that the visit is compiled once
         first = (first_own + step if step < n_own else first_tile + step - n_own) * TILE_COLUMNS
         if step < n_own:
@@ -113,9 +120,9 @@ def sweep_block(
 
 
 @device_function
-def block_of(item: Item, sweep: Sweep) -> tuple[Array, int]:
-    """The positions of this group's queries, and their number."""
-    first = group_id(item) * sweep.block_rows
+def block_of(number: int, sweep: Sweep) -> tuple[Array, int]:
+    """The positions of one block's queries, and how many they are."""
+    first = number * sweep.block_rows
     return advance(sweep.positions, first), min(sweep.block_rows, sweep.n_positions - first)
 
 

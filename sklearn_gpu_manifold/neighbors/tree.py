@@ -86,7 +86,7 @@ class TreeIndex(Index[TreeQueries]):
             state = (values, n_features, order, n_rows, level, features, ranges)
             device.for_each(_choose_split, 1 << level, *state)
             device.for_each(_split_key, n_rows, *state, keys)
-            order = order[device.argsort(keys)]
+            order = order[device.argsort(keys, reach=n_rows >> level)]
         return order
 
     def _padded(self, values: Array, order: Array) -> TreeQueries:

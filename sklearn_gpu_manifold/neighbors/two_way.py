@@ -29,6 +29,7 @@ from ..backend import (
     device_function,
     float_bits,
     group_barrier,
+    group_id,
     group_share,
     kernel,
     trailing_zeros,
@@ -40,7 +41,7 @@ from .cells import CellIndex
 from .heap import Heaps
 from .partition import Cells
 from .shortlist import empty_shortlists
-from .sweep import Block, Reach, Sweep, Visits, block_of, list_marked, marked_cells
+from .sweep import Block, Leg, Reach, Sweep, Visits, block_of, list_marked, marked_cells
 
 # An inbox has a tray for every so many neighbours. A tray is sorted, and fills one cache line.
 _NEIGHBORS_PER_TRAY = 16
@@ -95,7 +96,8 @@ class TwoWaySearch:
 
         inboxes = device.full((n_rows, n_trays * _TRAY_SLOTS), _EMPTY, np.int64)
         exchange = _Exchange(shortlists, inboxes, n_trays, shortlists.distances[:, 0].copy())
-        index.launch(_exchange_block, plan, queries, exchange, Local(np.float32, TILE_COLUMNS))
+        ceilings = Local(np.float32, TILE_COLUMNS)
+        index.launcher.launch(_exchange_block, plan, queries.panels, exchange, ceilings)
         device.for_each_team(_open_inbox, n_rows, exchange, width=1)
         self._search_strays(shortlists)
         return shortlists, visits
@@ -151,8 +153,7 @@ def _reach_to_visit(
 @kernel
 def _exchange_block(
     item: Item,
-    first_tile: int,
-    stop_tile: int,
+    leg: Leg,
     sweep: Sweep,
     cells: Cells,
     screen: Screen,
@@ -161,9 +162,9 @@ def _exchange_block(
     ceilings: Array,
 ) -> None:
     """A group takes its block of rows through the cells recorded for them, their own apart."""
-    rows, n_rows = block_of(item, sweep)
+    rows, n_rows = block_of(group_id(item), sweep)
     visits = sweep.visits
-    for tile in range(first_tile, stop_tile):
+    for tile in range(leg.first_tile, leg.stop_tile):
         for slot in group_share(item, 0, n_rows):
             row, own = rows[slot], sweep.own_cells[rows[slot]]
             is_here = np.int64(own // TILE_COLUMNS == tile)

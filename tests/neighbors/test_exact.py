@@ -12,7 +12,7 @@ from sklearn.neighbors import BallTree
 from sklearn_gpu_manifold import KNeighborsTransformer
 from sklearn_gpu_manifold.distance.metrics import METRICS
 from sklearn_gpu_manifold.matrices import upload_matrix
-from sklearn_gpu_manifold.neighbors import cells
+from sklearn_gpu_manifold.neighbors import launches
 from sklearn_gpu_manifold.neighbors.pairwise import PairwiseIndex
 from sklearn_gpu_manifold.neighbors.search import build_index
 
@@ -60,8 +60,8 @@ def test_every_metric_is_covered():
 
 @pytest.mark.parametrize("n_features", [1, 3, 8, 9, 290])
 def test_pruning_loses_nothing(device, n_features, monkeypatch):
-    monkeypatch.setattr(cells, "_CACHED_BYTES", 2**16)  # several launches, as for large inputs
-    monkeypatch.setattr(cells, "_FEWEST_BUSY_GROUPS", 2)
+    monkeypatch.setattr(launches, "_CACHED_BYTES", 2**16)  # several launches, as for large inputs
+    monkeypatch.setattr(launches, "_FEWEST_BUSY_GROUPS", 2)
     X = blobs(12_200, n_features)
     indices, distances = search(device, X[:12_000], 16)
     assert_nearest(indices[::30], distances[::30], true_distances(X[:12_000:30], X[:12_000]))

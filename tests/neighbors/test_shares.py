@@ -9,21 +9,21 @@ from sklearn.datasets import make_blobs
 
 from sklearn_gpu_manifold.backend.cuda.limits import TENSOR_CORE_TILE
 from sklearn_gpu_manifold.distance import windows
-from sklearn_gpu_manifold.neighbors import heap, shares
+from sklearn_gpu_manifold.neighbors import cells, heap, shares
 from sklearn_gpu_manifold.neighbors.heap import Heaps
 
 from .brute_force import assert_nearest, search, true_distances
 
 
 def share_out(monkeypatch, n_shares):
-    monkeypatch.setitem(heap._TIES_GO_BY_COLUMN, False, True)
-    monkeypatch.setattr(shares, "count_shares", lambda *_: n_shares)
+    monkeypatch.setattr(heap, "is_order_free", lambda *_: True)
+    monkeypatch.setattr(cells, "count_shares", lambda *_: n_shares)
 
 
 @pytest.mark.parametrize("is_tied", [False, True], ids=["distinct", "tied"])
 @pytest.mark.parametrize(
     ("n_rows", "n_features", "n_new", "n_shares"),
-    [(40, 9, 3, 64), (700, 290, 70, 7), (700, 20, None, 2), (9500, 20, 1, 64), (9500, 20, 300, 5)],
+    [(40, 9, 3, 64), (700, 290, 70, 7), (700, 20, None, 2), (9500, 20, 1, 256), (9500, 20, 300, 5)],
 )
 def test_shares_change_no_bit(device, monkeypatch, n_rows, n_features, n_new, n_shares, is_tied):
     X = make_blobs(n_rows + (n_new or 0), n_features, cluster_std=8, random_state=0)[0]
@@ -59,7 +59,7 @@ def test_shares_of_queries_that_are_packed_in_windows(device, monkeypatch):
 @pytest.mark.parametrize(
     ("n_queries", "length", "n_columns", "free", "expected"),
     [
-        (1, 20, 10**6, 2**30, 64),
+        (1, 20, 10**6, 2**30, 256),
         (3200, 20, 10**6, 2**30, 20),
         (100_000, 20, 10**6, 2**30, 1),  # enough queries
         (1, 20, 1000, 2**30, 1),  # a short walk

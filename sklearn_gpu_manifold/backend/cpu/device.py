@@ -62,10 +62,10 @@ class CpuDevice(Device):
         memory = np.empty(size * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
         return np.ndarray(shape, dtype, memory, -_address(memory) % _CACHE_LINE)
 
-    def argsort(self, keys: Array) -> Array:
+    def _argsort(self, keys: Array) -> Array:
         """Sort 32-bit integers together with their positions, which NumPy does in SIMD."""
         if keys.dtype != np.int32:
-            return super().argsort(keys)
+            return super()._argsort(keys)
         pairs = keys.astype(np.int64)
         pairs <<= 32
         pairs |= np.arange(keys.size, dtype=np.int32)

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from ..cache import cached_binary, toolchain
 from ..declarations import Array
-from ..device import Device, DeviceUnavailableError
+from ..device import Device, DeviceUnavailableError, Shape
 from ..fourier import Convolution
 from ..signature import Signature
 from ..tile import PORTABLE_TILE
@@ -98,6 +98,12 @@ class CudaDevice(Device):
             graph.launch()
 
         return replay
+
+    def full(self, shape: Shape, value: float, dtype: DTypeLike) -> Array:
+        """CuPy's own spends longer on its arguments than on the launch."""
+        array = cupy.empty(shape, dtype)
+        array.fill(value)
+        return array
 
     def flatnonzero(self, flags: Array) -> Array:
         """CuPy's waits too, and its several launches outlast a short vector's round trip."""

@@ -96,9 +96,9 @@ class SyclDevice(Device):
         self._placement = {"sycl_queue": queue}
         self._programs = _PROGRAMS[queue.sycl_context, device, type(self)]
 
-    def offsets(self, counts: Array) -> Array:
+    def _offsets(self, counts: Array) -> Array:
         """Convert first: dpctl 0.17's running sum can start before its own conversion has ended."""
-        return super().offsets(counts.astype(np.int64))
+        return super()._offsets(counts.astype(np.int64))
 
     def upload(self, array: NDArray[Any]) -> Array:
         return dpnp.asarray(np.require(array, requirements=["C", "E"]), **self._placement)
@@ -189,10 +189,10 @@ class SyclCpuDevice(SyclDevice):
         host_view(array)[...] = value
         return array
 
-    def argsort(self, keys: Array) -> Array:
+    def _argsort(self, keys: Array) -> Array:
         return self.upload(CpuDevice(1).argsort(host_view(keys)))
 
-    def offsets(self, counts: Array) -> Array:
+    def _offsets(self, counts: Array) -> Array:
         return self.upload(CpuDevice(1).offsets(host_view(counts)))
 
     def flatnonzero(self, flags: Array) -> Array:

@@ -29,7 +29,7 @@ from ..matrices import DeviceMatrix, largest_magnitude
 _SAMPLE_VALUES, _FEWEST_ROWS, _MOST_ROWS = 2**20, 2048, 2**14
 # Axes beyond the wanted ones. They speed convergence where the variances fall slowly.
 _GUARD_AXES = 10
-_MOST_ROUNDS = 8
+_USUAL_ROUNDS, _MOST_ROUNDS = 3, 8
 # Iteration stops once a round raises no wanted variance by this share.
 _TOLERANCE = 0.01
 # Up to this share of the sample is set aside, if it lies this many times farther than the rest.
@@ -81,9 +81,8 @@ class _DenseSample:
         n_rows, n_axes = len(rows.values), len(axes)
         out = self._device.empty((n_axes, n_rows) if by_axis else (n_rows, n_axes), self._dtype)
         strides = (1, n_rows) if by_axis else (n_axes, 1)
-        self._device.for_each_team(
-            _project_row, n_rows, rows, axes, n_axes, *strides, out, width=32
-        )
+        arguments = rows, axes, n_axes // QUAD, *strides, out
+        self._device.for_each_team(_project_row, out.size // QUAD, *arguments, width=32)
         return out
 
 
@@ -150,10 +149,12 @@ def principal_coordinates(device: Device, data: DeviceMatrix, n_axes: int, seed:
 
 
 def _sample_rows(data: DeviceMatrix, n_axes: int, generator: np.random.Generator) -> NDArray[Any]:
+    """One row from each of many equal runs."""
     n_rows = data.shape[0]
-    size = np.clip(_SAMPLE_VALUES * n_rows // max(data.host.size, 1), _FEWEST_ROWS, _MOST_ROWS)
-    size = min(max(size, 4 * n_axes), n_rows)
-    return np.sort(generator.choice(n_rows, size, replace=False, shuffle=False))
+    size = min(_SAMPLE_VALUES * n_rows // max(data.host.size, 1), _MOST_ROWS)
+    size = min(max(size, _FEWEST_ROWS, 4 * n_axes), n_rows)
+    cuts = np.arange(size + 1) * n_rows // size
+    return cuts[:-1] + (generator.random(size) * (cuts[1:] - cuts[:-1])).astype(np.int64)
 
 
 def _unit(data: DeviceMatrix) -> Any:
@@ -166,15 +167,16 @@ def _leading_axes(
     sample: _DenseSample | _SparseSample, n_axes: int, generator: np.random.Generator
 ) -> tuple[NDArray[Any], float]:
     """Up to `n_axes` unit axes, each with its largest element positive, and the first's scatter."""
-    width = min(padded_to_quads(n_axes + _GUARD_AXES), sample.n_features)
-    image = generator.random((sample.n_features, width)) - 0.5
-    before = np.zeros(min(n_axes, width))
+    width = padded_to_quads(n_axes + _GUARD_AXES)
+    is_direct = sample.n_features <= _USUAL_ROUNDS * width  # one round over all axes is exact
+    image = None if is_direct else generator.random((sample.n_features, width)) - 0.5
+    before = np.zeros(n_axes)
     for _ in range(_MOST_ROUNDS):
-        basis = np.linalg.qr(image)[0]
+        basis = np.eye(sample.n_features) if image is None else np.linalg.qr(image)[0]
         image = sample.scatter_times(basis)
         scatters, rotation = np.linalg.eigh(basis.T @ image)
         scatters, rotation = scatters[::-1][:n_axes], rotation[:, ::-1]
-        if width == sample.n_features or (scatters - before <= _TOLERANCE * abs(scatters)).all():
+        if is_direct or (scatters - before <= _TOLERANCE * abs(scatters)).all():
             break
         image, before = image @ rotation, scatters
     axes = basis @ rotation[:, :n_axes]
@@ -209,30 +211,28 @@ def _center_column(team: Team, feature: int, rows: _Rows, n_rows: int, columns: 
 @kernel
 def _project_row(
     team: Team,
-    row: int,
+    task: int,
     rows: _Rows,
     axes: Array,
-    n_axes: int,
+    n_quads: int,
     row_stride: int,
     axis_stride: int,
     out: Array,
 ) -> None:
-    """A team owns a row, and writes its dot product with each row of `axes`, four at a time."""
-    size = rows.n_features
-    values = advance(rows.values, row * size)
-    for first in range(0, n_axes, QUAD):
-        quad = advance(axes, first * size)
-        a = b = c = d = as_element(out, 0)
-        for feature in team_share(team, 0, size):
-            value = values[feature] * rows.unit - rows.center[feature]
-            a += value * quad[feature]
-            b += value * quad[size + feature]
-            c += value * quad[2 * size + feature]
-            d += value * quad[3 * size + feature]
-        a, b, c, d = team_sum(team, a), team_sum(team, b), team_sum(team, c), team_sum(team, d)
-        if team_lane(team) == 0:
-            own = advance(out, row * row_stride + first * axis_stride)
-            own[0], own[axis_stride], own[2 * axis_stride], own[3 * axis_stride] = a, b, c, d
+    """A team writes one row's dot products with four rows of `axes`."""
+    row, first, size = task // n_quads, task % n_quads * QUAD, rows.n_features
+    values, quad = advance(rows.values, row * size), advance(axes, first * size)
+    a = b = c = d = as_element(out, 0)
+    for feature in team_share(team, 0, size):
+        value = values[feature] * rows.unit - rows.center[feature]
+        a += value * quad[feature]
+        b += value * quad[size + feature]
+        c += value * quad[2 * size + feature]
+        d += value * quad[3 * size + feature]
+    a, b, c, d = team_sum(team, a), team_sum(team, b), team_sum(team, c), team_sum(team, d)
+    if team_lane(team) == 0:
+        own = advance(out, row * row_stride + first * axis_stride)
+        own[0], own[axis_stride], own[2 * axis_stride], own[3 * axis_stride] = a, b, c, d
 
 
 @kernel

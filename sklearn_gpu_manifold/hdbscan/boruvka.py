@@ -28,6 +28,7 @@ from ..backend import (
     float_bits,
     kernel,
 )
+from ..distance.space import Conversion
 from ..matrices import Csr, DeviceMatrix
 from ..neighbors import Index
 from ..neighbors.pairwise import PairwiseIndex
@@ -89,7 +90,7 @@ def tree_of_index(
     _grow(device, forest, lists, cores if alpha == 1 else _stretched(index, cores, alpha), index)
     del lists  # or they would be held beside the sorted edges
     core_distances = device.empty(cores.size, data.dtype)  # an index may measure more finely
-    core_distances[index.order] = index.to_distances(cores)
+    device.for_each(_restore_core, cores.size, cores, index.conversion, index.order, core_distances)
     sources, targets, reduced = sorted_edges(device, forest, index.order)
     lengths = device.contiguous(index.to_distances(reduced), data.dtype)
     tree = _on_host(device, sources, targets, lengths, core_distances)
@@ -166,6 +167,14 @@ def _grow(
             del runs, askers  # or two rounds' would be held at once
         if not merge():
             return
+
+
+@kernel
+def _restore_core(
+    position: int, cores: Array, conversion: Conversion, rows: Array, by_row: Array
+) -> None:
+    """An item writes one position's core distance, as its row's and in the metric's terms."""
+    by_row[rows[position]] = as_element(by_row, conversion.to_distance(cores[position]))
 
 
 @kernel

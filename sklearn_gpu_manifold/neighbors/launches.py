@@ -21,6 +21,7 @@ OWN_CELLS = Leg(0, 0, visits_own=True)
 
 _FEWEST_BUSY_GROUPS = 512  # more, each with fewer rows, would only read the columns more often
 _SPLIT_DEPTH = 256  # from here on, the rows of all running groups would overflow the cache
+_DEEP, _FEW, _DEEP_GROUPS = 512, 8192, 256
 _CACHED_BYTES = 24 * 2**20  # a launch visits about this much of the columns, so they stay in cache
 _MOST_COLUMN_WINDOWS = 4  # the queries are packed again for each
 
@@ -30,7 +31,11 @@ class Launcher:
 
     def __init__(self, device: Device, columns: ColumnWindows, cells: Cells) -> None:
         self._device, self.columns, self.cells = device, columns, cells
-        self._splits = device.tile.most_splits if columns.depth >= _SPLIT_DEPTH else 1
+        self._splits, self._n_groups = 1, _FEWEST_BUSY_GROUPS
+        if columns.depth >= _SPLIT_DEPTH:
+            self._splits = min(device.tile.most_splits, 2)
+        if columns.depth >= _DEEP and columns.n_columns <= _FEW and device.tile.most_splits > 2:
+            self._splits, self._n_groups = device.tile.most_splits, _DEEP_GROUPS
         self._n_tiles = -(-cells.n_cells // TILE_COLUMNS)
 
     def launch(
@@ -104,7 +109,7 @@ class Launcher:
     ) -> None:
         """Take the queries along a leg, in as many launches as keep the columns in cache."""
         device, n_tiles = self._device, max(leg.stop_tile - leg.first_tile, 1)
-        for blocks, screen in self.blocks(sweep, rows, window, _FEWEST_BUSY_GROUPS):
+        for blocks, screen in self.blocks(sweep, rows, window, self._n_groups):
             is_full = blocks.block_rows == device.tile.block_rows
             n_launches = -(-4 * window.panel.values.size // _CACHED_BYTES) if is_full else 1
             step = -(-n_tiles // n_launches)

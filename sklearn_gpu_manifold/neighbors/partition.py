@@ -71,6 +71,11 @@ class Cells(NamedTuple):
     n_cells: int
 
     @device_function
+    def columns_of(self, cell: int) -> tuple[int, int]:
+        """A cell's first column, and its end."""
+        return self.starts[cell], self.starts[cell + 1]
+
+    @device_function
     def cell_bound(self, own: int, cell: int, lead: Scalar) -> Scalar:
         """No row of `cell` is nearer, squared, to a row of `own` whose own bracket is `lead`."""
         pair = own * self.n_cells + cell

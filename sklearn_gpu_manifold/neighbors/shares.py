@@ -1,4 +1,4 @@
-"""Few queries on a GPU: many groups take the same queries, each through a share of the cells.
+"""Few queries on a GPU: many groups take the same queries, each through a share of the columns.
 
 A group walks its columns in turn, so one group for a query would leave the device idle for as long
 as that walk takes. Each share gets a list of its own, and the lists are merged.
@@ -11,10 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..backend import (
+    Array,
     Device,
     Item,
     Scalar,
     Team,
+    advance,
     device_function,
     group_id,
     kernel,
@@ -25,14 +27,17 @@ from ..backend import (
 from ..backend.tile import TILE_COLUMNS, Panel
 from ..distance.screen import Screen, against
 from ..distance.windows import RowWindows
+from ..graph.bisection import first_not_below
 from .heap import Heaps, is_order_free
 from .index import Settled
 from .launches import OWN_CELLS, Launcher
-from .partition import Cells
+from .partition import Cells, is_partitioned
 from .sweep import Block, Sweep, block_of, mark_near_cells, sweep_block, visit_marked
 
-_MOST_SHARES = 256
-_FEWEST_SHARES = 4  # fewer do not pay for their launches and their lists
+_MOST_SHARES, _LEAST_COLUMNS = 256, 2 * TILE_COLUMNS
+# Fewer do not pay for their launches and their lists. By whether there are cells: those give each
+# list a tight limit to start from, and leave some queries far more to do than others.
+_FEWEST_SHARES = {True: 4, False: 32}
 # Nor does a walk shorter than this for each place in a list, since every share fills a list anew.
 # Its length is columns x depth, where a tile costs as much as this depth at least.
 _WALK_PER_PLACE, _LEAST_DEPTH = 2**17, 128
@@ -43,9 +48,10 @@ _MERGING_LANES = 32
 def count_shares(device: Device, shortlists: Heaps, n_columns: int, depth: int) -> int:
     """How many shares keep the device busy with these queries. 1 where sharing does not pay."""
     n_blocks = -(-len(shortlists.columns) // device.tile.block_rows)
-    n_shares = min(device.concurrency // n_blocks, _MOST_SHARES)
+    n_shares = min(device.concurrency // n_blocks, n_columns // _LEAST_COLUMNS, _MOST_SHARES)
     is_short = n_columns * max(depth, _LEAST_DEPTH) < _WALK_PER_PLACE * shortlists.k
-    if n_shares < _FEWEST_SHARES or is_short or not is_order_free(device, shortlists):
+    are_few = n_shares < _FEWEST_SHARES[is_partitioned(device, n_columns)]
+    if are_few or is_short or not is_order_free(device, shortlists):
         return 1
     n_bytes = 8 * n_shares * shortlists.columns.size
     return max(int(n_shares * device.share_that_fits(n_bytes / _MEMORY_SHARE)), 1)
@@ -67,7 +73,6 @@ def sweep_in_shares(
         launcher.run(sweep_block, blocks.n_blocks, OWN_CELLS, *given, bounds)
 
     # A share's heap takes only what the query's shortlist would take.
-    n_shares = min(n_shares, cells.n_cells)
     shape = len(shortlists.columns), n_shares * shortlists.k
     lists = Heaps(device.empty(shape, np.int32), device.empty(shape, np.float32), shortlists.k)
     lists.distances[:] = shortlists.distances[:, :1]
@@ -89,13 +94,19 @@ def _slices(device: Device, n_columns: int) -> Cells:
 
 
 class _Share(NamedTuple):
-    """The consumer of one share's columns."""
+    """One share's columns, and their consumer."""
 
     lists: Heaps
     n_shares: int
     share: int
     first_column: int
     stop_column: int
+    starts: Array
+
+    @device_function
+    def columns_of(self, cell: int) -> tuple[int, int]:
+        start, stop = self.starts[cell], self.starts[cell + 1]
+        return max(start, self.first_column), min(stop, self.stop_column)
 
     @device_function
     def limit(self, row: int) -> Scalar:
@@ -103,7 +114,7 @@ class _Share(NamedTuple):
 
     @device_function
     def wants(self, row: int, start: int, stop: int) -> bool:
-        return self.first_column <= start < self.stop_column
+        return True
 
     @device_function
     def offer(self, row: int, column: int, bound: Scalar) -> None:
@@ -122,14 +133,22 @@ def _sweep_share(
     centres: Panel,
     lists: Heaps,
 ) -> None:
-    """A group takes a block of queries through a share of the cells, their own cells apart."""
-    share, (rows, n_rows) = group_id(item) // n_blocks, block_of(group_id(item) % n_blocks, sweep)
-    start, stop = share * cells.n_cells // n_shares, (share + 1) * cells.n_cells // n_shares
-    consumer = _Share(lists, n_shares, share, cells.starts[start], cells.starts[stop])
-    to_centres = against(screen, centres)
-    for first in range(start & -TILE_COLUMNS, stop, TILE_COLUMNS):
-        mark_near_cells(item, rows, n_rows, sweep, cells, to_centres, first, block, consumer)
-        visit_marked(item, rows, n_rows, cells, first, screen, block, consumer)
+    """A group takes a block of queries through a share of the columns, their own cells apart.
+
+    Shares cut across cells, since a few cells may hold many of the columns.
+    """
+    number, (rows, n_rows) = group_id(item) // n_blocks, block_of(group_id(item) % n_blocks, sweep)
+    n_columns, ends = cells.starts[cells.n_cells], advance(cells.starts, 1)
+    start, stop = number * n_columns // n_shares, (number + 1) * n_columns // n_shares
+    share, to_centres = (
+        _Share(lists, n_shares, number, start, stop, cells.starts),
+        against(screen, centres),
+    )
+    first_cell = first_not_below(ends, 0, cells.n_cells, start + 1)
+    last_cell = first_not_below(ends, 0, cells.n_cells, stop)
+    for first in range(first_cell & -TILE_COLUMNS, last_cell + 1, TILE_COLUMNS):
+        mark_near_cells(item, rows, n_rows, sweep, cells, to_centres, first, block, share)
+        visit_marked(item, rows, n_rows, share, first, screen, block, share)
 
 
 @kernel

@@ -168,18 +168,18 @@ def visit_marked(
     item: Item,
     rows: Array,
     n_rows: int,
-    cells: Cells,
+    cells: Any,
     first: int,
     screen: Screen,
     block: Block,
     consumer: Any,
 ) -> None:
-    """Offer each marked cell's columns to the rows that marked it, gathered into full tiles."""
+    """Offer `cells.columns_of` each marked cell to the rows that marked it, in full tiles."""
     marked = marked_cells(item, n_rows, block)
     while marked != 0:
         bit = trailing_zeros(marked)
         marked &= marked - 1
-        start, stop = cells.starts[first + bit], cells.starts[first + bit + 1]
+        start, stop = cells.columns_of(first + bit)
         n_listed = list_marked(item, rows, n_rows, bit, start, stop, block, consumer)
         offer_columns(item, screen, block.listed, n_listed, start, stop, consumer)
         group_barrier(item)

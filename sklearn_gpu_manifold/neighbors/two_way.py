@@ -174,7 +174,7 @@ def _exchange_block(
             bit = trailing_zeros(marked)
             marked &= marked - 1
             cell = tile * TILE_COLUMNS + bit
-            start, stop = cells.starts[cell], cells.starts[cell + 1]
+            start, stop = cells.columns_of(cell)
             n_listed = list_marked(item, rows, n_rows, bit, start, stop, block, exchange.shortlists)
             for base in range(0, n_listed, screen.tile_rows):
                 listed, count = advance(block.listed, base), min(screen.tile_rows, n_listed - base)

@@ -63,6 +63,8 @@ def test_shares_of_queries_that_are_packed_in_windows(device, monkeypatch):
         (3200, 20, 10**6, 2**30, 20),
         (100_000, 20, 10**6, 2**30, 1),  # enough queries
         (1, 20, 1000, 2**30, 1),  # a short walk
+        (1, 2, 6000, 2**30, 46),  # no share has under two tiles of columns
+        (3200, 1, 2000, 2**30, 1),  # too few for a lone cell
         (1, 300, 10**6, 2**30, 1),  # lists that are not ranked
         (3200, 20, 10**6, 2**24, 4),
         (3200, 20, 10**6, 2**10, 1),

@@ -18,7 +18,7 @@ TENSOR_CORE_TILE = TileShape(
     value_bits=16,
     rounding_share=2.0**-9,
     one_layout=True,
-    most_splits=2,
+    most_splits=4,
 )
 
 

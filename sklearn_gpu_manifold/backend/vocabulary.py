@@ -5,6 +5,8 @@ A function with a real body is portable, and a backend replaces it only with som
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from .declarations import Array, Item, Scalar, Team, device_function
@@ -83,6 +85,15 @@ def team_squared_distance(team: Team, left: Array, right: Array, size: int) -> S
         difference = left[index] - right[index]
         total += difference * difference
     return team_sum(team, total)
+
+
+@device_function
+def fold_pairs(measure: Any, left: Array, right: Array, size: int) -> tuple[Scalar, Scalar]:
+    """Take two totals, from zero, through `measure.fold` with each pair of elements in turn."""
+    total = extra = as_element(left, 0)
+    for index in range(size):
+        total, extra = measure.fold(total, extra, left[index], right[index])
+    return total, extra
 
 
 ALONE = 1

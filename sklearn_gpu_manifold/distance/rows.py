@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backend import Array, Scalar, advance, as_element, device_function
+from ..backend import Array, Scalar, advance, as_element, device_function, fold_pairs
 from ..matrices import Csr
 
 _PAST_EVERY_COLUMN = 2**31 - 1
@@ -23,9 +23,7 @@ class DenseRows(NamedTuple):
     def reduced_distance(self, row: int, other: DenseRows, column: int) -> Scalar:
         left = advance(self.values, row * self.n_features)
         right = advance(other.values, column * self.n_features)
-        total = extra = as_element(left, 0)
-        for feature in range(self.n_features):
-            total, extra = self.measure.fold(total, extra, left[feature], right[feature])
+        total, extra = fold_pairs(self.measure, left, right, self.n_features)
         return self.measure.finish_fold(total, extra, self.n_features)
 
 

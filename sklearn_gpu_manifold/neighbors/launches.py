@@ -21,9 +21,16 @@ OWN_CELLS = Leg(0, 0, visits_own=True)
 
 _FEWEST_BUSY_GROUPS = 512  # more, each with fewer rows, would only read the columns more often
 _SPLIT_DEPTH = 256  # from here on, the rows of all running groups would overflow the cache
-_DEEP, _FEW, _DEEP_GROUPS = 512, 8192, 256
+_FEW_COLUMNS = 2**13  # so few rows cannot keep a device busy unless they split twice as much
 _CACHED_BYTES = 24 * 2**20  # a launch visits about this much of the columns, so they stay in cache
 _MOST_COLUMN_WINDOWS = 4  # the queries are packed again for each
+
+
+def _wanted_splits(columns: ColumnWindows) -> int:
+    """Among how many tiles' lanes a group should share out the features."""
+    if columns.n_columns <= _FEW_COLUMNS and columns.depth >= 2 * _SPLIT_DEPTH:
+        return 4
+    return 2 if columns.depth >= _SPLIT_DEPTH else 1
 
 
 class Launcher:
@@ -31,11 +38,8 @@ class Launcher:
 
     def __init__(self, device: Device, columns: ColumnWindows, cells: Cells) -> None:
         self._device, self.columns, self.cells = device, columns, cells
-        self._splits, self._n_groups = 1, _FEWEST_BUSY_GROUPS
-        if columns.depth >= _SPLIT_DEPTH:
-            self._splits = min(device.tile.most_splits, 2)
-        if columns.depth >= _DEEP and columns.n_columns <= _FEW and device.tile.most_splits > 2:
-            self._splits, self._n_groups = device.tile.most_splits, _DEEP_GROUPS
+        self._splits = min(_wanted_splits(columns), device.tile.most_splits)
+        self._n_groups = _FEWEST_BUSY_GROUPS * 2 // max(self._splits, 2)
         self._n_tiles = -(-cells.n_cells // TILE_COLUMNS)
 
     def launch(

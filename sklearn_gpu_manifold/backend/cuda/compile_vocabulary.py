@@ -126,10 +126,29 @@ def load_four(_: Any, array: Any, index: Any) -> Lowering:
 
 
 @device_function
-def _team_squared_distance(team: Team, left: Array, right: Array, size: int) -> Scalar:
+def _come_in_fours(left: Array, right: Array, size: int) -> bool:
     """The cache serves about one line a cycle, so a lane takes four elements of it where it can."""
+    return bool((_address(left) | _address(right) | 4 * size) & 15 == 0)
+
+
+@device_function
+def _fold_pairs(measure: Any, left: Array, right: Array, size: int) -> tuple[Scalar, Scalar]:
+    total = extra = as_element(left, 0)
+    if _come_in_fours(left, right, size):
+        for index in range(0, size, 4):
+            lefts, rights = load_four(left, index), load_four(right, index)
+            for part in range(4):
+                total, extra = measure.fold(total, extra, lefts[part], rights[part])
+    else:
+        for index in range(size):
+            total, extra = measure.fold(total, extra, left[index], right[index])
+    return total, extra
+
+
+@device_function
+def _team_squared_distance(team: Team, left: Array, right: Array, size: int) -> Scalar:
     total = as_element(left, 0)
-    if (_address(left) | _address(right) | 4 * size) & 15 == 0:
+    if _come_in_fours(left, right, size):
         for index in range(4 * _lane(team), size, 4 * team):
             lefts, rights = load_four(left, index), load_four(right, index)
             for part in range(4):
@@ -183,6 +202,7 @@ CUDA_VOCABULARY: dict[Callable[..., Any], Callable[..., Any]] = {
     vocabulary.team_max: _team_max,
     vocabulary.team_barrier: _team_barrier,
     vocabulary.team_squared_distance: _team_squared_distance,
+    vocabulary.fold_pairs: _fold_pairs,
     vocabulary.fast_divide: _divide,
     vocabulary.fast_log2: _log2,
     vocabulary.fast_exp2: _exp2,

@@ -15,11 +15,13 @@ from . import workloads
 from .chart import save_chart
 from .contenders import EXACT_HDBSCAN, Contender, own_call, peers
 from .measure import profile, time_calls
+from .memory import process_megabytes
 from .pictures import save_picture
 from .quality import exact_hdbscan, score
 from .records import (
     OURS,
     RESULTS,
+    by_speed,
     format_scores,
     format_seconds,
     format_stages,
@@ -42,6 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--no-peers", action="store_const", const=[], dest="peers", help="time only this package")
     add("--no-stages", action="store_true", help="leave out the call that is split by stage")
     add("--no-scores", action="store_true", help="leave out the quality scores")
+    add("--processes", action="store_true", help="also find the peak memory of a new process")
     add("--repeats", type=int, help="timed calls (default: up to 5, or until 5 s have passed)")
     add("--pictures", type=Path, metavar="FOLDER", help="draw the results into this folder")
     add("--results", type=Path, default=RESULTS, metavar="FOLDER", help="write here, not the docs")
@@ -63,6 +66,10 @@ def _run_row(row: Row, device: str, options: argparse.Namespace, failures: list[
         except Exception:  # the other contenders' results still stand
             traceback.print_exc()
             failures.append(f"{peer.name} on {row.name}")
+    if options.processes:
+        entries[OURS]["process_megabytes"] = process_megabytes(row, device)
+        for name, entry in by_speed(entries)[:1]:
+            entry["process_megabytes"] = process_megabytes(row, device, name)
     if not options.no_scores:
         of_tree, checked = exact_hdbscan(X, device) if row.task == "hdbscan" else ({}, None)
         for name, result in results.items():

@@ -4,14 +4,10 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import ctypes
 import functools
-import gc
 import importlib
 import inspect
-import re
 import time
-from pathlib import Path
 from unittest import mock
 
 from sklearn_gpu_manifold import base
@@ -22,6 +18,7 @@ from sklearn_gpu_manifold.kmeans.problem import Problem
 from sklearn_gpu_manifold.neighbors import NeighborSearch
 
 from .contenders import Contender
+from .memory import peak_megabytes, reset_peak
 from .rows import Row
 
 # Enough rows for each library to take, and so compile, its route for large inputs.
@@ -41,32 +38,15 @@ _METHODS = [
 def time_calls(contender: Contender, row: Row, X, repeats: int | None):
     """The result, and the seconds of each call after a warm-up, with the first one's memory."""
     contender.call(row, X if contender.may_compile else X[:WARM_UP_ROWS])
-    seconds, memory, resident = [], {}, _reset_peak_memory()
+    seconds, memory, resident = [], {}, reset_peak()
     while len(seconds) < (repeats or _MOST_CALLS) and (repeats or sum(seconds) < _ENOUGH_SECONDS):
         result = None  # or a call would hold two
         started = time.perf_counter()
         result = contender.call(row, X)
         seconds.append(float(f"{time.perf_counter() - started:.4g}"))
         if resident and not memory:
-            memory["host_megabytes"] = round(_megabytes("VmHWM") - resident)
+            memory["host_megabytes"] = round(peak_megabytes() - resident)
     return result, {"seconds": min(seconds), "calls": seconds, **memory}
-
-
-def _megabytes(field: str) -> float:
-    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
-
-
-def _reset_peak_memory() -> float | None:
-    """The resident memory, from which Linux now counts the peak anew. None on other systems."""
-    try:
-        gc.collect()
-        ctypes.CDLL("libc.so.6").malloc_trim(
-            0
-        )  # or what it kept from earlier calls would not count
-        Path("/proc/self/clear_refs").write_text("5")
-        return _megabytes("VmRSS")
-    except OSError:
-        return None
 
 
 def profile(contender: Contender, row: Row, X, device_name: str) -> dict:

@@ -90,19 +90,20 @@ def _section(record: dict) -> list[str]:
         header = ["row", "time", "scores", "peer", "its time", "its scores", "speed-up"]
         lines = [line for name, row in fits.items() for line in _comparison(name, row)]
         blocks += [table(header, lines), "### Stages and memory"]
-        header = ["row", "stages", "host MB (fastest peer's)", "device MB"]
+        header = ["row", "stages", "call MB", "process MB", "device MB"]
         blocks.append(table(header, [_resources(name, row) for name, row in fits.items()]))
     return blocks + _startup({n: row[OURS] for n, row in published.items() if n not in fits})
 
 
-def _peers(row: dict) -> list[tuple[str, dict]]:
+def by_speed(row: dict) -> list[tuple[str, dict]]:
+    """A row's peers with their entries, the fastest first."""
     others = ((name, entry) for name, entry in row.items() if name != OURS)
     return sorted(others, key=lambda pair: pair[1]["seconds"])
 
 
 def _comparison(name: str, row: dict) -> list[list[str]]:
     own, lines = row[OURS], []
-    for peer, entry in _peers(row):
+    for peer, entry in by_speed(row):
         ratio = f"{entry['seconds'] / own['seconds']:.2f}x" + " †" * (entry["run"] != own["run"])
         lines.append(
             ["", "", "", peer, format_seconds(entry["seconds"]), format_scores(entry), ratio]
@@ -113,11 +114,13 @@ def _comparison(name: str, row: dict) -> list[list[str]]:
 
 
 def _resources(name: str, row: dict) -> list[str]:
-    own = row[OURS]
-    host = str(own.get("host_megabytes", ""))
-    for _, fastest in _peers(row)[:1]:
-        host += f" ({fastest['host_megabytes']})" if "host_megabytes" in fastest else ""
-    return [f"`{name}`", format_stages(own), host, str(own.get("device_megabytes", ""))]
+    entries = [row[OURS], *(entry for _, entry in by_speed(row)[:1])]
+
+    def megabytes(kind: str) -> str:
+        own, *peer = (entry.get(f"{kind}_megabytes") for entry in entries)
+        return "" if own is None else f"{own}" + "".join(f" ({n})" for n in peer if n is not None)
+
+    return [f"`{name}`", format_stages(row[OURS]), *map(megabytes, ("host", "process", "device"))]
 
 
 def _startup(entries: dict) -> list[str]:

@@ -51,7 +51,8 @@ print(seconds)
 """
 
 
-def _in_new_process(script: str, *arguments: str, **variables: str):
+def in_new_process(script: str, *arguments: str, **variables: str):
+    """The JSON value that a script prints last."""
     output = subprocess.check_output(
         [sys.executable, "-c", script, *arguments],
         cwd=Path(__file__).parents[1],
@@ -64,14 +65,14 @@ def measure_startup(subject: str, device: str) -> dict[str, float]:
     """Seconds for "import", or for the first calls of one task's estimator with its defaults."""
     if subject == "import":
         return {
-            modules: round(min(_in_new_process(_IMPORT, modules) for _ in range(_REPEATS)), 3)
+            modules: round(min(in_new_process(_IMPORT, modules) for _ in range(_REPEATS)), 3)
             for modules in IMPORTED_BEFORE
         }
     with tempfile.TemporaryDirectory() as folder:
         names = "SKLEARN_GPU_MANIFOLD_CACHE", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH"
         caches = {name: f"{folder}/{name}" for name in names}
         (cold,), (later, warm), (applied, applied_warm) = (
-            _in_new_process(_FIT, subject, device, f"{folder}/model", phase, **caches)
+            in_new_process(_FIT, subject, device, f"{folder}/model", phase, **caches)
             for phase in ("cold", "later", "apply")
         )
     seconds = {"cold": cold, "later": later, "warm": warm, "load": applied, "reload": applied_warm}

@@ -30,13 +30,19 @@ def fitted_parameters(metric: Any, given: dict[str, Any], rows: HostMatrix) -> d
     return parameters
 
 
+def is_mapped(metric: Any, parameters: dict[str, Any]) -> bool:
+    """Whether a metric is one of those here. Its parameters may still leave it to the host."""
+    has_weights = metric in ("minkowski", "p") and parameters.get("w") is not None
+    return has_weights or metric in ("seuclidean", "mahalanobis")
+
+
 def fitted_space(
     device: Device, data: DeviceMatrix, name: Any, parameters: dict[str, Any]
 ) -> Space | None:
     """A metric's space for these rows, or None if only the host's functions can measure them."""
     if metric := device_metric(name, parameters):
         return Space(device, metric, data)
-    if data.is_sparse or not isinstance(name, str) or not device.has_float64:
+    if data.is_sparse or not is_mapped(name, parameters) or not device.has_float64:
         return None
     with serial_blas():
         metric, factors = _as_map(name, fitted_parameters(name, parameters, data.host))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..backend import Device
+from ..distance.linear import is_mapped
 from ..distance.metrics import METRICS
 from ..distance.windows import window_rows
 from ..inputs import Source
@@ -38,8 +39,8 @@ def fit_bytes(
 
 def _index_bytes(device: Device, source: Source, metric: Any, parameters: dict[str, Any]) -> int:
     known = METRICS.get(metric) if isinstance(metric, str) else None
-    is_mapped = metric in ("seuclidean", "mahalanobis") or parameters.get("w") is not None
-    if metric == "precomputed" or (known is None and not is_mapped):
+    has_map = is_mapped(metric, parameters)
+    if metric == "precomputed" or (known is None and not has_map):
         return 0  # the distances come from outside
     if source.is_sparse:
         copies = _SPARSE_COPIES * source.n_bytes
@@ -47,5 +48,5 @@ def _index_bytes(device: Device, source: Source, metric: Any, parameters: dict[s
         n_rows, n_features = source.shape
         n_packed = n_rows if device.tile.one_layout else n_rows + window_rows(device, *source.shape)
         copies = n_packed * n_features * device.tile.value_bits // 8
-        copies += source.n_bytes * bool(known and known.transform) + 8 * source.size * is_mapped
+        copies += source.n_bytes * bool(known and known.transform) + 8 * source.size * has_map
     return copies + source.shape[0] * _INDEX_BYTES_PER_ROW

@@ -13,9 +13,17 @@ from .rows import Centers, Rows, SparseRows
 from .samples import Samples, round_up
 
 
-def make_centers(samples: Samples, values: Array, ranks: Array | None = None) -> Centers:
-    """Centres with these dense `values`, which are not copied. `ranks` defaults to their order."""
+def make_centers(
+    samples: Samples, values: Array, ranks: Array | None = None, has_panel: bool = True
+) -> Centers:
+    """Centres with these dense `values`, which are not copied. `ranks` defaults to their order.
+
+    Dense rows that never meet the centres on the tile can do without the panel.
+    """
     device, rows, size = samples.device, samples.rows, values.shape[0]
+    ranks = device.arange(size) if ranks is None else ranks
+    if not has_panel:
+        return Centers(values, size, ranks, rows.panel._replace(depth=0), rows.panel.bias)
     n_positions = round_up(size, COLUMN_GRANULE)
     if isinstance(rows, SparseRows):
         panel = _blank_panel(device, n_positions * rows.n_features, n_positions, n_positions)
@@ -25,9 +33,15 @@ def make_centers(samples: Samples, values: Array, ranks: Array | None = None) ->
         n_words = n_positions * rows.panel.depth * device.tile.value_bits // 32
         panel = _blank_panel(device, n_words, n_positions, rows.panel.depth)
         norms = panel.bias
-    centers = Centers(values, size, device.arange(size) if ranks is None else ranks, panel, norms)
-    device.for_each_team(_stage_center, size, rows, centers, width=32)
+    centers = Centers(values, size, ranks, panel, norms)
+    stage_centers(samples, centers)
     return centers
+
+
+def stage_centers(samples: Samples, centers: Centers) -> None:
+    """Write the centres into their panel, if they have one. For sparse rows it must be blank."""
+    if centers.panel.depth:
+        samples.device.for_each_team(_stage_center, centers.size, samples.rows, centers, width=32)
 
 
 def copy_rows(samples: Samples, listed: NDArray[Any]) -> Array:

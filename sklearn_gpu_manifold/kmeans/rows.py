@@ -41,7 +41,7 @@ class Centers(NamedTuple):
     values: Array
     size: int
     ranks: Array  # each centre's label, by which ties break
-    panel: Panel
+    panel: Panel  # of depth 0 if they have none
     norms: Array  # squared, for sparse rows, in the widest type that the device has
 
 
@@ -83,7 +83,8 @@ class DenseRows(NamedTuple):
         """Bring the panel up to date with a centre's values."""
         values = advance(centers.values, center * self.n_features)
         panel = centers.panel
-        pack_position(team, panel, self.as_columns, center, self.frame, values, self.n_features)
+        if panel.depth:
+            pack_position(team, panel, self.as_columns, center, self.frame, values, self.n_features)
 
     @device_function
     def score_tile(

@@ -95,9 +95,15 @@ def move_row(
     weight = weights.row_weight(row)
     leaving, joining = _cluster(sums, copy, source), _cluster(sums, copy, target)
     (start, stop), values, leaves = rows.entry_span(row), rows.values, source >= 0
-    for entry in team_share(team, start, stop):
-        value = values[entry] * sums.value_scale * weight
-        _transfer(sums, leaving, joining, leaves, rows.entry_feature(entry, start), value, values)
+    if sums.is_private and sums.n_limbs <= 2:
+        _move_privately(team, sums, joining, rows, row, weight, 1)
+        if leaves:
+            _move_privately(team, sums, leaving, rows, row, weight, -1)
+    else:
+        for entry in team_share(team, start, stop):
+            value = values[entry] * sums.value_scale * weight
+            feature = rows.entry_feature(entry, start)
+            _transfer(sums, leaving, joining, leaves, feature, value, values)
     if team_lane(team) == 0:
         scaled = weight * sums.weight_scale
         _transfer(sums, leaving, joining, leaves, sums.n_features, scaled, values)
@@ -161,6 +167,25 @@ def _digit(sums: Sums, cluster: int, limb: int, feature: int) -> Scalar:
 
 
 @device_function
+def _move_privately(
+    team: Team, sums: Sums, digits: Array, rows: Rows, row: Scalar, weight: Scalar, sign: int
+) -> None:
+    """Add a row to sums of one or two limbs, or subtract it, in a loop that vectorises."""
+    (start, stop), values = rows.entry_span(row), rows.values
+    for entry in team_share(team, start, stop):
+        value, feature = values[entry] * sums.value_scale * weight, rows.entry_feature(entry, start)
+        digits[feature] += sign * np.int64(value)
+        if sums.n_limbs == 2:
+            digits[sums.n_features + 1 + feature] += sign * np.int64(_rest(sums, value, values))
+
+
+@device_function
+def _rest(sums: Sums, value: Scalar, like: Array) -> Scalar:
+    """What one limb leaves of a value, in units of the next."""
+    return (value - whole_part(like, value)) * sums.radix
+
+
+@device_function
 def _transfer(
     sums: Sums,
     leaving: Array,
@@ -181,7 +206,7 @@ def _transfer(
             atomic_add(joining, index, digit)
             if is_leaving:
                 atomic_add(leaving, index, -digit)
-        value = (value - whole_part(like, value)) * sums.radix
+        value = _rest(sums, value, like)
         if value == 0:
             break
         index += sums.n_features + 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ...backend import Array
+from ..centers import make_centers
 from ..measures import squared_distances
 from ..rows import Centers
 from ..samples import Samples
@@ -22,6 +23,11 @@ from .direct import assign_directly, is_direct, label_directly
 from .grouping import group_size
 from .settling import settle_rows
 from .vicinities import survey_vicinities
+
+
+def routed_centers(samples: Samples, values: Array, ranks: Array | None, once: bool) -> Centers:
+    """Centres for `assign_once` or for `assign_rows`, with a panel only if their route reads it."""
+    return make_centers(samples, values, ranks, not is_direct(samples, values.shape[0], once))
 
 
 def nearest_centers(samples: Samples, centers: Centers) -> Array:

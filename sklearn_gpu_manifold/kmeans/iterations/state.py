@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ...backend import Array, Team, kernel, team_share
 from ..assignment.bounds import LAST_ITER, Bounds, Drift, Queue, make_bounds, make_queue, no_drift
 from ..assignment.grouping import group_order, group_size
-from ..centers import make_centers
+from ..assignment.routes import routed_centers
 from ..rows import Centers
 from ..samples import Samples
 from ..sums import Sums, make_sums
@@ -35,7 +35,7 @@ def start_state(samples: Samples, start: Array, max_iter: int) -> State:
     queue = make_queue(samples, samples.n_rows)
     queue.counters[LAST_ITER] = np.int64(min(max_iter, 2**62))
     return State(
-        make_centers(samples, _reordered(samples, start, ranks, inverse=False), ranks),
+        routed_centers(samples, _reordered(samples, start, ranks, inverse=False), ranks, once=False),
         make_bounds(samples, n_clusters, size),
         queue,
         make_sums(samples, n_clusters),

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from ...backend import Array
 from ..assignment.bounds import Bounds, make_bounds
 from ..assignment.grouping import group_size
-from ..assignment.routes import assign_once
+from ..assignment.routes import assign_once, routed_centers
 from ..centers import copy_rows, make_centers
 from ..samples import Samples, Weights, unit_weights
 from .greedy import greedy_picks, suits_host
@@ -62,7 +62,8 @@ def bring_nearer(pool: Pool, centers: Array) -> None:
     """Lower the pool's distances to those of any nearer one of these new centres."""
     pool.bounds.nearest[:] = np.int32(-1)
     subset = pool.rows if pool.rows.size < pool.samples.n_rows else None  # in any order
-    assign_once(pool.samples, make_centers(pool.samples, centers), pool.bounds, subset)
+    routed = routed_centers(pool.samples, centers, None, once=True)
+    assign_once(pool.samples, routed, pool.bounds, subset)
 
 
 def add_centers(

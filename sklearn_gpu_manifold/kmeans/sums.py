@@ -3,6 +3,10 @@
 Integer sums do not depend on the order of their terms, and subtracting a row undoes adding it. So
 only rows that change cluster touch them, and no error builds up. A sum is a few int64 *limbs*, each
 a digit in base `radix`, with enough digits for the range of the values and of the weights.
+
+Wide sparse rows would need far more sums than they have entries. A CPU then keeps *partial* sums:
+every cluster's weight, but the features of only the largest few, each in a *slot*. The update adds
+up any other cluster from its rows.
 """
 
 from __future__ import annotations
@@ -15,6 +19,7 @@ import numpy as np
 from ..backend import (
     Array,
     Scalar,
+    Static,
     Team,
     advance,
     as_element,
@@ -25,7 +30,7 @@ from ..backend import (
     whole_part,
 )
 from .lists import nonzero_bits
-from .rows import Rows
+from .rows import DenseRows, Rows
 from .samples import Samples, Weights
 
 _GUARD_BITS = 16  # values this much smaller than the typical one keep all of their digits
@@ -35,39 +40,59 @@ _MOST_LIMBS = 6
 _PRIVATE_ELEMENTS = 2**22
 _SHARED_ELEMENTS = 2**15
 _MOST_SHARED_COPIES = 16
+# Past both of these, adding up a cluster's rows takes about as long as reading its sums from memory.
+_FULL_SUMS_PER_ENTRY, _CACHED_SUMS = 2, 2**18
+_CLUSTERS_PER_SCRATCH = 8  # fewer share the update among more threads, but save less memory
+
+LASTING_ENTRIES = 2
+"""A cluster with so many entries for each feature is too slow to add up again, and keeps a slot."""
 
 
 class Sums(NamedTuple):
-    """For each copy, cluster and limb: the weighted sum of each feature, then the weight."""
+    """For each copy, cluster and limb: the weighted sum of each feature, then the weight.
+
+    Partial sums have one copy. For each limb it holds all the weights, then the slots.
+    """
 
     digits: Array
     is_changed: Array  # for each cluster, since its centre was last computed
+    slots: Array  # if partial: each cluster's slot or -1, then the last slot that was given out
     n_copies: int
     n_clusters: int
     n_limbs: int  # 0 if nothing is to be summed
     n_features: int
+    limb_stride: int
     is_private: int  # whether each work-group has a copy to itself
+    is_partial: int
+    n_lasting: int  # the slots that clusters may keep
+    n_scratch: int  # the slots after those, one for each work-group of the update
     radix: float
     value_scale: float
     weight_scale: float  # 1 where the weight is a plain count
 
 
-def make_sums(samples: Samples, n_clusters: int) -> Sums:
-    """Sums of zero, for `n_clusters` clusters."""
+def make_sums(samples: Samples, n_clusters: int, has_all_rows: bool = False) -> Sums:
+    """Sums of zero, for `n_clusters` clusters. Only with `has_all_rows` may they be partial."""
     device, n_features = samples.device, samples.rows.n_features
     limb_bits = 62 - samples.n_summed.bit_length()
     spread = max(samples.magnitude / samples.typical, 1) / samples.least_weight
     n_bits = np.finfo(samples.dtype).nmant + _GUARD_BITS + math.log2(min(spread, 2.0**300))
     n_limbs = min(math.ceil(n_bits / limb_bits), _MOST_LIMBS)
-    size = n_clusters * n_limbs * (n_features + 1)
-    is_private = not device.is_wide and size * (samples.n_workers - 1) <= _PRIVATE_ELEMENTS
-    is_private &= size < samples.rows.values.size or samples.n_workers == 1
-    n_shared = min(max(_SHARED_ELEMENTS // size, 1), _MOST_SHARED_COPIES, samples.n_workers)
-    n_copies = samples.n_workers if is_private else n_shared
+    n_lasting, n_scratch = _slot_counts(samples, n_clusters) if has_all_rows else (0, 0)
+    if n_scratch:
+        stride = n_clusters + (n_lasting + n_scratch) * n_features
+        size, n_copies, is_private = n_limbs * stride, 1, samples.n_workers == 1
+    else:
+        stride = n_features + 1
+        size = n_clusters * n_limbs * stride
+        n_copies, is_private = _copies(samples, size)
+    is_changed = device.zeros(n_clusters, np.int32)
     return Sums(
         device.zeros(n_copies * size, np.int64),
-        device.zeros(n_clusters, np.int32),
-        *(n_copies, n_clusters, n_limbs, n_features, is_private),
+        is_changed,
+        device.full(n_clusters + 1, -1, np.int32) if n_scratch else is_changed,
+        *(n_copies, n_clusters, n_limbs, n_features, stride, _privacy(samples, is_private)),
+        *(Static(n_scratch > 0), n_lasting, n_scratch),
         radix=2.0**limb_bits,
         value_scale=2.0 ** min(limb_bits - math.frexp(samples.magnitude)[1], 126),
         weight_scale=2.0**limb_bits if samples.weights.step else 1.0,
@@ -76,8 +101,33 @@ def make_sums(samples: Samples, n_clusters: int) -> Sums:
 
 def no_sums(samples: Samples) -> Sums:
     """A stand-in for an assignment that updates no centres."""
-    unused = samples.device.empty(1, np.int64), samples.device.empty(1, np.int32)
-    return Sums(*unused, 1, 0, 0, 0, False, 1.0, 1.0, 1.0)
+    digits, flags = samples.device.empty(1, np.int64), samples.device.empty(1, np.int32)
+    layout = _privacy(samples, False), Static(False), 0, 0
+    return Sums(digits, flags, flags, 1, 0, 0, 0, 0, *layout, 1.0, 1.0, 1.0)
+
+
+def _slot_counts(samples: Samples, n_clusters: int) -> tuple[int, int]:
+    """The lasting and the scratch slots of partial sums. None of either where full ones suit."""
+    rows, device = samples.rows, samples.device
+    most_full = max(_FULL_SUMS_PER_ENTRY * (rows.values.size + samples.n_rows), _CACHED_SUMS)
+    if device.is_wide or isinstance(rows, DenseRows) or n_clusters * rows.n_features <= most_full:
+        return 0, 0
+    n_scratch = min(device.concurrency, -(-n_clusters // _CLUSTERS_PER_SCRATCH))
+    return rows.values.size // (LASTING_ENTRIES * rows.n_features), n_scratch
+
+
+def _copies(samples: Samples, size: int) -> tuple[int, bool]:
+    """How many copies to keep of full sums of this size, and whether they are private."""
+    n_workers = samples.n_workers
+    is_private = not samples.device.is_wide and size * (n_workers - 1) <= _PRIVATE_ELEMENTS
+    is_private &= size < samples.rows.values.size or n_workers == 1
+    n_shared = min(max(_SHARED_ELEMENTS // size, 1), _MOST_SHARED_COPIES, n_workers)
+    return n_workers if is_private else n_shared, is_private
+
+
+def _privacy(samples: Samples, is_private: bool) -> int:
+    """A GPU's sums are always shared, so its kernels leave out the code for private ones."""
+    return Static(False) if samples.device.is_wide else is_private
 
 
 @device_function
@@ -92,24 +142,48 @@ def move_row(
     target: Scalar,
 ) -> None:
     """Take a row out of one cluster's sums, unless `source` is negative, and add it to another."""
-    weight = weights.row_weight(row)
-    leaving, joining = _cluster(sums, copy, source), _cluster(sums, copy, target)
-    (start, stop), values, leaves = rows.entry_span(row), rows.values, source >= 0
-    if sums.is_private and sums.n_limbs <= 2:
-        _move_privately(team, sums, joining, rows, row, weight, 1)
-        if leaves:
-            _move_privately(team, sums, leaving, rows, row, weight, -1)
-    else:
-        for entry in team_share(team, start, stop):
-            value = values[entry] * sums.value_scale * weight
-            feature = rows.entry_feature(entry, start)
-            _transfer(sums, leaving, joining, leaves, feature, value, values)
+    weight, leaves = weights.row_weight(row), source >= 0
+    leaving = first_feature(sums, copy, source) if leaves else -1
+    move_values(team, sums, rows, row, weight, leaving, first_feature(sums, copy, target))
     if team_lane(team) == 0:
+        leaving = _weight(sums, copy, source) if leaves else -1
         scaled = weight * sums.weight_scale
-        _transfer(sums, leaving, joining, leaves, sums.n_features, scaled, values)
+        _transfer(sums, leaving, _weight(sums, copy, target), 0, scaled, rows.values)
         for cluster in (source, target):
             if cluster >= 0 and sums.is_changed[cluster] == 0:
                 sums.is_changed[cluster] = 1
+
+
+@device_function
+def move_values(
+    team: Team,
+    sums: Sums,
+    rows: Rows,
+    row: Scalar,
+    weight: Scalar,
+    leaving: Scalar,
+    joining: Scalar,
+) -> None:
+    """Move a row's values from one `first_feature` to another. A negative one is left alone."""
+    if sums.is_private and sums.n_limbs <= 2:
+        if joining >= 0:
+            _add_privately(team, sums, rows, row, weight, joining, 1)
+        if leaving >= 0:
+            _add_privately(team, sums, rows, row, weight, leaving, -1)
+    elif leaving >= 0 or joining >= 0:
+        (start, stop), values = rows.entry_span(row), rows.values
+        for entry in team_share(team, start, stop):
+            value = values[entry] * sums.value_scale * weight
+            _transfer(sums, leaving, joining, rows.entry_feature(entry, start), value, values)
+
+
+@device_function
+def first_feature(sums: Sums, copy: int, cluster: Scalar) -> Scalar:
+    """Where the first limbs of a cluster's features start in `digits`. -1 if it has no slot."""
+    if sums.is_partial:
+        slot = sums.slots[cluster]
+        return sums.n_clusters + slot * sums.n_features if slot >= 0 else -1
+    return (copy * sums.n_clusters + cluster) * sums.n_limbs * sums.limb_stride
 
 
 @device_function
@@ -117,7 +191,7 @@ def cluster_weight(sums: Sums, cluster: int, like: Array) -> Scalar:
     """A cluster's weight in units of the first limb, in the type of `like`. Zero if it is empty."""
     weight = as_element(like, 0)
     for limb in range(sums.n_limbs - 1, -1, -1):
-        digit = _digit(sums, cluster, limb, sums.n_features)
+        digit = _digit(sums, _weight(sums, 0, cluster), limb)
         weight = weight / sums.radix + as_element(like, digit)
     return weight
 
@@ -128,11 +202,11 @@ def cluster_mean(sums: Sums, cluster: int, feature: int, weight: Scalar, like: A
     mean = as_element(like, 0)
     for limb in range(sums.n_limbs - 1, -1, -1):
         mean /= sums.radix
-        digit = _digit(sums, cluster, limb, feature)
+        digit = _digit(sums, first_feature(sums, 0, cluster) + feature, limb)
         if digit == 0:
             continue
         if sums.weight_scale == 1:  # whole division, so that the mean of equal rows is that row
-            count = _digit(sums, cluster, 0, sums.n_features)
+            count = _digit(sums, _weight(sums, 0, cluster), 0)
             whole = np.int64(np.uint64(abs(digit)) // np.uint64(count)) * (1 if digit > 0 else -1)
             mean += as_element(like, digit - whole * count) / weight
             mean += as_element(like, whole)
@@ -147,66 +221,67 @@ def summed_features(sums: Sums, cluster: int, first: int, step: int, count: int)
     bits = np.int64(0)
     for copy in range(sums.n_copies):
         for limb in range(sums.n_limbs):
-            digits = advance(_cluster(sums, copy, cluster), limb * (sums.n_features + 1) + first)
-            bits |= nonzero_bits(digits, step, count)
+            index = first_feature(sums, copy, cluster) + limb * sums.limb_stride + first
+            bits |= nonzero_bits(advance(sums.digits, index), step, count)
     return bits
 
 
 @device_function
-def _cluster(sums: Sums, copy: int, cluster: int) -> Array:
-    size = sums.n_limbs * (sums.n_features + 1)
-    return advance(sums.digits, (copy * sums.n_clusters + cluster) * size)
+def _weight(sums: Sums, copy: int, cluster: Scalar) -> Scalar:
+    """Where the first limb of a cluster's weight lies in `digits`."""
+    return cluster if sums.is_partial else first_feature(sums, copy, cluster) + sums.n_features
 
 
 @device_function
-def _digit(sums: Sums, cluster: int, limb: int, feature: int) -> Scalar:
+def _digit(sums: Sums, index: Scalar, limb: int) -> Scalar:
+    """A limb of the sum that starts at `index` in the first copy, over all copies."""
     total = 0
     for copy in range(sums.n_copies):
-        total += _cluster(sums, copy, cluster)[limb * (sums.n_features + 1) + feature]
+        total += sums.digits[
+            index + (copy * sums.n_clusters * sums.n_limbs + limb) * sums.limb_stride
+        ]
     return total
 
 
 @device_function
-def _move_privately(
-    team: Team, sums: Sums, digits: Array, rows: Rows, row: Scalar, weight: Scalar, sign: int
+def _add_privately(
+    team: Team, sums: Sums, rows: Rows, row: Scalar, weight: Scalar, first: Scalar, sign: int
 ) -> None:
     """Add a row to sums of one or two limbs, or subtract it, in a loop that vectorises."""
-    (start, stop), values = rows.entry_span(row), rows.values
+    (start, stop), values, digits = rows.entry_span(row), rows.values, advance(sums.digits, first)
     for entry in team_share(team, start, stop):
         value, feature = values[entry] * sums.value_scale * weight, rows.entry_feature(entry, start)
         digits[feature] += sign * np.int64(value)
         if sums.n_limbs == 2:
-            digits[sums.n_features + 1 + feature] += sign * np.int64(_rest(sums, value, values))
+            digits[sums.limb_stride + feature] += sign * np.int64(_rest(sums, value, values))
+
+
+@device_function
+def _transfer(
+    sums: Sums, leaving: Scalar, joining: Scalar, offset: Scalar, value: Scalar, like: Array
+) -> None:
+    """Move one value, limb by limb until nothing is left of it. Most need one limb."""
+    for _ in range(sums.n_limbs):
+        digit = np.int64(value)
+        if joining >= 0:
+            _add(sums, joining + offset, digit)
+        if leaving >= 0:
+            _add(sums, leaving + offset, -digit)
+        value = _rest(sums, value, like)
+        if value == 0:
+            break
+        offset += sums.limb_stride
+
+
+@device_function
+def _add(sums: Sums, index: Scalar, digit: Scalar) -> None:
+    if sums.is_private:
+        sums.digits[index] += digit
+    elif digit != 0:
+        atomic_add(sums.digits, index, digit)
 
 
 @device_function
 def _rest(sums: Sums, value: Scalar, like: Array) -> Scalar:
     """What one limb leaves of a value, in units of the next."""
     return (value - whole_part(like, value)) * sums.radix
-
-
-@device_function
-def _transfer(
-    sums: Sums,
-    leaving: Array,
-    joining: Array,
-    is_leaving: bool,
-    index: int,
-    value: Scalar,
-    like: Array,
-) -> None:
-    """Move one value, limb by limb until nothing is left of it. Most need one limb."""
-    for _ in range(sums.n_limbs):
-        digit = np.int64(value)
-        if sums.is_private:
-            joining[index] += digit
-            if is_leaving:
-                leaving[index] -= digit
-        elif digit != 0:
-            atomic_add(joining, index, digit)
-            if is_leaving:
-                atomic_add(leaving, index, -digit)
-        value = _rest(sums, value, like)
-        if value == 0:
-            break
-        index += sums.n_features + 1

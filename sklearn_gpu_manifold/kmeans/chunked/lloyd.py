@@ -74,7 +74,7 @@ def chunked_lloyd(
     inertias, used, labels = zip(*results, strict=True)
     n_used = len(np.unique(np.concatenate(used)))
     every_label = np.concatenate(labels) if with_labels else None
-    centers = labelled_centers(samples, state.centers)
+    centers = labelled_centers(samples, state.centers.values, state.centers.ranks)
     return Clustering(centers, every_label, sum(inertias), n_iter, n_used)
 
 

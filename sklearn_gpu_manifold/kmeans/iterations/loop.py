@@ -52,14 +52,16 @@ def lloyd(
     centers, labels, n_iter = _iterate(samples, start, max_iter, tolerance, spherical, verbose)
     total = inertia(samples, squared_distances(samples, centers, labels))
     n_used = int(name_labels(samples, centers, labels).sum())
-    return Clustering(labelled_centers(samples, centers), labels, total, n_iter, n_used)
+    values, ranks = centers.values, centers.ranks
+    del centers  # the panel of sparse rows is as large as the copy that follows
+    return Clustering(labelled_centers(samples, values, ranks), labels, total, n_iter, n_used)
 
 
 def _iterate(
     samples: Samples, start: Array, max_iter: int, tolerance: float, spherical: bool, verbose: bool
 ) -> tuple[Centers, Array, int]:
     """The final centres, each row's position among them, and the number of iterations."""
-    device, state = samples.device, start_state(samples, start, max_iter)
+    device, state = samples.device, start_state(samples, start, max_iter, has_all_rows=True)
 
     def launches(recorder: Device) -> None:
         recording = dataclasses.replace(samples, device=recorder)

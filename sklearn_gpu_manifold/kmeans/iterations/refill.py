@@ -48,6 +48,10 @@ def update_with_refill(samples: Samples, state: State, spherical: bool) -> None:
     state.queue.counters[IS_HALTED] = RUNNING
     if len(furthest):
         device.for_each_team(_lend_rows, 1, *arguments, False, width=32)
+    if state.members is not None:  # the update reads the labels too
+        borrowed = device.download(nearest).copy()
+        borrowed[furthest] = empty[: len(furthest)]
+        state = state._replace(bounds=state.bounds._replace(nearest=device.upload(borrowed)))
     update_centers(samples, state, spherical)
     if len(furthest):
         device.for_each_team(_lend_rows, 1, *arguments, True, width=32)

@@ -14,6 +14,7 @@ from ..assignment.routes import routed_centers
 from ..rows import Centers
 from ..samples import Samples
 from ..sums import Sums, make_sums
+from .members import Members, make_members
 
 
 class State(NamedTuple):
@@ -25,22 +26,27 @@ class State(NamedTuple):
     sums: Sums
     drift: Drift
     shifts: Array  # each centre's squared move in the last update
+    members: Members | None  # where the sums are partial
 
 
-def start_state(samples: Samples, start: Array, max_iter: int) -> State:
+def start_state(samples: Samples, start: Array, max_iter: int, has_all_rows: bool = False) -> State:
     """A run from the centres `start`, before any row has a centre."""
     device, n_clusters = samples.device, start.shape[0]
     size = group_size(samples, n_clusters)
     ranks = device.upload(group_order(samples, start, size))
     queue = make_queue(samples, samples.n_rows)
     queue.counters[LAST_ITER] = np.int64(min(max_iter, 2**62))
+    sums = make_sums(samples, n_clusters, has_all_rows)
     return State(
-        routed_centers(samples, _reordered(samples, start, ranks, inverse=False), ranks, once=False),
+        routed_centers(
+            samples, _reordered(samples, start, ranks, inverse=False), ranks, once=False
+        ),
         make_bounds(samples, n_clusters, size),
         queue,
-        make_sums(samples, n_clusters),
+        sums,
         no_drift(samples, n_clusters),
         device.zeros(n_clusters, samples.dtype),
+        make_members(samples, n_clusters) if sums.is_partial else None,
     )
 
 
@@ -51,9 +57,9 @@ def name_labels(samples: Samples, centers: Centers, nearest: Array) -> NDArray[n
     return samples.device.download(is_used)
 
 
-def labelled_centers(samples: Samples, centers: Centers) -> Array:
-    """The centres' values in the order of their labels."""
-    return _reordered(samples, centers.values, centers.ranks, inverse=True)
+def labelled_centers(samples: Samples, values: Array, ranks: Array) -> Array:
+    """A copy of the centres' values, in the order of their labels."""
+    return _reordered(samples, values, ranks, inverse=True)
 
 
 def _reordered(samples: Samples, values: Array, order: Array, inverse: bool) -> Array:

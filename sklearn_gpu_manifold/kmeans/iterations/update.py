@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from ...backend import (
+    ALONE,
     Array,
     Item,
     Local,
@@ -15,9 +16,11 @@ from ...backend import (
     Team,
     advance,
     as_element,
+    atomic_add,
     atomic_max,
     device_function,
     float_bits,
+    group_id,
     group_share,
     group_sum,
     kernel,
@@ -30,8 +33,9 @@ from ...backend import (
 from ..assignment.bounds import HAS_MOVED, IS_HALTED, LAST_ITER, N_ITER, N_QUEUED, Drift, Queue
 from ..lists import nonzero_bits
 from ..rows import Centers, Rows, SparseRows
-from ..samples import Samples
+from ..samples import Samples, Weights
 from ..sums import Sums, cluster_mean, cluster_weight, summed_features
+from .members import Members, link_members, release_slot, sum_members
 from .state import State
 
 # The values of the counter `IS_HALTED`.
@@ -52,9 +56,15 @@ def judge_and_update(samples: Samples, state: State, tolerance: float, spherical
 def update_centers(samples: Samples, state: State, spherical: bool) -> None:
     """Move the centres of the clusters that changed to their means. It only launches."""
     centers, size = state.centers, state.bounds.group_size
-    arguments = (samples.rows, centers, size, state.queue, state.sums, state.drift, state.shifts)
+    sums = state.sums._replace(is_private=Static(True)) if state.sums.is_partial else state.sums
+    arguments = (samples.rows, centers, size, state.queue, sums, state.drift, state.shifts)
     options = Static(spherical), Static(_WORD if isinstance(samples.rows, SparseRows) else 1)
-    samples.device.for_each_team(_update_center, centers.size, *arguments, *options, width=32)
+    if state.members is None:
+        samples.device.for_each_team(_update_center, centers.size, *arguments, *options, width=32)
+    else:
+        link_members(samples, state.members, state.bounds.nearest)
+        summed = (samples.weights, state.members, *arguments, *options)
+        samples.device.for_each_group(_sum_and_update, sums.n_scratch, *summed, lanes=1)
 
 
 @kernel
@@ -108,9 +118,54 @@ def _update_center(
     spherical: int,
     word: int,
 ) -> None:
-    """A team owns one centre: it writes the mean, the panel and the drift. Empty ones stay put."""
+    """A team owns one centre, and moves it."""
+    if not queue.counters[IS_HALTED]:
+        _move_center(team, center, rows, centers, group_size, sums, drift, shifts, spherical, word)
+
+
+@kernel
+def _sum_and_update(
+    item: Item,
+    weights: Weights,
+    members: Members,
+    rows: Rows,
+    centers: Centers,
+    group_size: int,
+    queue: Queue,
+    sums: Sums,
+    drift: Drift,
+    shifts: Array,
+    spherical: int,
+    word: int,
+) -> None:
+    """A lone lane takes centres in turn and moves them. It owns one scratch slot of the sums."""
     if queue.counters[IS_HALTED]:
         return
+    center = atomic_add(members.n_taken, 0, 1)
+    while center < centers.size:
+        needs_sums, n_entries = sums.is_changed[center] != 0 and sums.slots[center] < 0, 0
+        if needs_sums:
+            n_entries = sum_members(sums, group_id(item), rows, weights, members, center)
+        _move_center(ALONE, center, rows, centers, group_size, sums, drift, shifts, spherical, word)
+        if needs_sums:
+            release_slot(sums, center, n_entries)
+        center = atomic_add(members.n_taken, 0, 1)
+
+
+@device_function
+def _move_center(
+    team: Team,
+    center: int,
+    rows: Rows,
+    centers: Centers,
+    group_size: int,
+    sums: Sums,
+    drift: Drift,
+    shifts: Array,
+    spherical: int,
+    word: int,
+) -> None:
+    """Write a centre's mean, its part of the panel and its drift. An empty one stays put."""
     values = advance(centers.values, center * rows.n_features)
     weight = cluster_weight(sums, center, values)
     is_moving = sums.is_changed[center] != 0 and weight > 0

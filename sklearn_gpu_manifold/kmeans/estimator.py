@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
 from numbers import Integral, Real
@@ -26,7 +26,7 @@ from ..mirror import Mirror
 from ..progress import stage
 from .chunked import ChunkedProblem, ChunkedRows, Shelf, Streamed, chunk_bytes_within
 from .fitted import Fitted
-from .iterations.loop import Clustering
+from .iterations.loop import Clustering, Series
 from .problem import Problem, bytes_for_centers, bytes_for_rows, pose
 from .scaling import scaled, unit_rows
 
@@ -281,15 +281,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
             )
         rng, best = check_random_state(self.random_state), None
         tolerance = float(self.tol) * problem.mean_variance() if self.tol else 0.0
+        starts, series = self._starts(problem, rows, dtype, n_runs, given, rng), Series(n_runs)
         for _ in range(n_runs):
             stage(logger, "Seeding")
-            if callable(self.init):
-                rows = np.asarray(rows) if isinstance(rows, Mirror) else to_host(rows)
-                drawn = self.init(rows, int(self.n_clusters), random_state=rng)
-                given = self._checked_centers(drawn, dtype)
-            start = self._start(problem, given, rng)
+            start = next(starts)
             stage(logger, "Lloyd's iterations")
-            run = problem.run(start, int(self.max_iter), tolerance, bool(self.verbose))
+            run = problem.run(start, int(self.max_iter), tolerance, bool(self.verbose), series)
             if self.verbose:
                 total = problem.in_user_terms(run.inertia)
                 logger.info("A run ends after %d iterations at inertia %g.", run.n_iter, total)
@@ -298,14 +295,24 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
         assert best is not None
         self._keep(problem, best)
 
-    def _start(
+    def _starts(
         self,
         problem: Problem | ChunkedProblem,
+        rows: Any,
+        dtype: np.dtype[Any],
+        n_runs: int,
         given: NDArray[Any] | None,
         rng: np.random.RandomState,
-    ) -> Array:
-        if given is None:
-            return problem.seeds(self.init, int(self.n_clusters), rng)
+    ) -> Iterator[Array]:
+        if given is not None:
+            return iter([self._placed(problem, given)])
+        if not callable(self.init):
+            return problem.seeds(self.init, int(self.n_clusters), n_runs, rng)
+        rows = np.asarray(rows) if isinstance(rows, Mirror) else to_host(rows)
+        draw = partial(self.init, rows, int(self.n_clusters), random_state=rng)
+        return (self._placed(problem, self._checked_centers(draw(), dtype)) for _ in range(n_runs))
+
+    def _placed(self, problem: Problem | ChunkedProblem, given: NDArray[Any]) -> Array:
         start = problem.device.upload(scaled(given, problem.scale))
         return unit_rows(problem.device, start)[0] if self._is_spherical else start
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +16,12 @@ from ..matrices import DeviceMatrix
 from .assignment.bounds import MOST_GROUPS
 from .assignment.routes import nearest_centers
 from .centers import copy_rows
-from .iterations.loop import Clustering, lloyd
+from .iterations.loop import Clustering, Series, lloyd
 from .measures import mean_variance
 from .rows import Centers
 from .samples import Samples, Whole, prepare, round_up
 from .scaling import scaled, unit_rows
-from .seeding.picks import plus_plus_rows, random_rows
+from .seeding.picks import plus_plus_series, random_series
 
 _ROW_BYTES = 48  # a row's weight, label, upper bound, place in the queue and distance
 _CENTER_VALUE_BYTES = 48  # the start, the centre, its packed copy and its sum
@@ -49,15 +50,21 @@ class Problem(NamedTuple):
         """The mean of the features' variances, without weights."""
         return mean_variance(self.samples)
 
-    def seeds(self, init: str, n_clusters: int, rng: np.random.RandomState) -> Array:
-        """The first centres, by the method's name."""
-        pick = plus_plus_rows if init == "k-means++" else random_rows
-        return copy_rows(self.samples, pick(self.samples, n_clusters, rng))
+    def seeds(
+        self, init: str, n_clusters: int, n_runs: int, rng: np.random.RandomState
+    ) -> Iterator[Array]:
+        """The first centres of each run, by the method's name."""
+        pick = plus_plus_series if init == "k-means++" else random_series
+        return (
+            copy_rows(self.samples, rows) for rows in pick(self.samples, n_clusters, n_runs, rng)
+        )
 
-    def run(self, start: Array, max_iter: int, tolerance: float, verbose: bool) -> Clustering:
+    def run(
+        self, start: Array, max_iter: int, tolerance: float, verbose: bool, series: Series
+    ) -> Clustering:
         """Lloyd's iterations from `start`."""
         options = {"spherical": self.spherical, "verbose": verbose}
-        run = lloyd(self.samples, start, max_iter, tolerance, **options)
+        run = lloyd(self.samples, start, max_iter, tolerance, **options, series=series)
         self.fill_zero_rows(run.labels, 0)
         return run
 

@@ -99,6 +99,13 @@ def make_sums(samples: Samples, n_clusters: int, has_all_rows: bool = False) -> 
     )
 
 
+def clear_sums(sums: Sums) -> None:
+    """Make the sums what `make_sums` gave."""
+    sums.digits[:], sums.is_changed[:] = np.int64(0), np.int32(0)
+    if sums.is_partial:
+        sums.slots[:] = np.int32(-1)
+
+
 def no_sums(samples: Samples) -> Sums:
     """A stand-in for an assignment that updates no centres."""
     digits, flags = samples.device.empty(1, np.int64), samples.device.empty(1, np.int32)

@@ -13,7 +13,7 @@ from sklearn.metrics import pairwise_distances_argmin_min
 from sklearn_gpu_manifold import KMeans
 from sklearn_gpu_manifold.kmeans import prepare
 from sklearn_gpu_manifold.kmeans.seeding import greedy, rounds
-from sklearn_gpu_manifold.kmeans.seeding.picks import plus_plus_rows, random_rows
+from sklearn_gpu_manifold.kmeans.seeding.picks import plus_plus_rows, random_series
 from sklearn_gpu_manifold.kmeans.seeding.potentials import draw, measure_potentials
 from sklearn_gpu_manifold.matrices import upload_matrix
 
@@ -123,7 +123,7 @@ def test_rows_without_weight_are_never_seeds(device, route):
     assert len(set(rows)) == 30
     assert weights[rows].all()
     samples = samples_of(device, X, weights)
-    assert weights[random_rows(samples, 30, np.random.RandomState(0))].all()
+    assert weights[random_series(samples, 30, 1, np.random.RandomState(0))[0]].all()
 
 
 def test_seeds_repeat_only_once_every_distinct_row_is_taken(device, route):
@@ -133,7 +133,7 @@ def test_seeds_repeat_only_once_every_distinct_row_is_taken(device, route):
 
 def test_many_random_rows_differ(device):
     samples = samples_of(device, np.zeros((140_000, 1), np.float32))
-    assert len(set(random_rows(samples, 5000, np.random.RandomState(0)))) == 5000
+    assert len(set(random_series(samples, 5000, 1, np.random.RandomState(0))[0])) == 5000
 
 
 def test_draws_are_in_proportion_to_potential(device):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from ...backend import Array
 from ..centers import make_centers
-from ..iterations.loop import Clustering
+from ..iterations.loop import Clustering, Series
 from ..measures import feature_moments
 from .lloyd import chunked_lloyd
 from .rows import ChunkedRows, Outline
@@ -32,12 +33,16 @@ class ChunkedProblem:
         between = np.square(means - np.average(means, 0, sizes)).mean(axis=1)
         return float(np.average(variances + between, weights=sizes))
 
-    def seeds(self, init: str, n_clusters: int, rng: np.random.RandomState) -> Array:
-        """The first centres, by the method's name."""
-        return chunked_seeds(self._rows, init, n_clusters, rng)
+    def seeds(
+        self, init: str, n_clusters: int, n_runs: int, rng: np.random.RandomState
+    ) -> Iterator[Array]:
+        """The first centres of each run, by the method's name."""
+        return (chunked_seeds(self._rows, init, n_clusters, rng) for _ in range(n_runs))
 
-    def run(self, start: Array, max_iter: int, tolerance: float, verbose: bool) -> Clustering:
-        """Lloyd's iterations from `start`."""
+    def run(
+        self, start: Array, max_iter: int, tolerance: float, verbose: bool, series: Series
+    ) -> Clustering:
+        """Lloyd's iterations from `start`. Each run of a series starts afresh."""
         return chunked_lloyd(self._rows, start, max_iter, tolerance, verbose, self._with_labels)
 
     def labels(self, run: Clustering) -> Any:

@@ -24,7 +24,7 @@ _SMALL_POOL_BYTES = 2**26
 def chunked_seeds(
     rows: ChunkedRows, init: str, n_clusters: int, rng: np.random.RandomState
 ) -> Array:
-    """What `Problem.seeds` gives for the whole matrix."""
+    """What `Problem.seeds` gives one run on the whole matrix."""
     n_rows = rows.chunks.shape[0]
     if init == "random":
         picks = draw_different(n_rows, _every_weight(rows), n_clusters, rng)

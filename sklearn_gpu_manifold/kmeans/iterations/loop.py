@@ -16,13 +16,16 @@ from ..measures import inertia, squared_distances
 from ..rows import Centers
 from ..samples import Samples
 from .refill import update_with_refill
-from .state import State, labelled_centers, name_labels, start_state
+from .state import State, labelled_centers, name_labels, restart, start_state
 from .update import FINISHED, NEEDS_REFILL, RUNNING, judge_and_update
 
 logger = logging.getLogger(__name__)
 
 # Iterations between two looks from the host, where a look costs more than a halted iteration.
 _QUEUED_ITERATIONS = 8
+# Of the rows and centres. With more, a new loop costs little beside a run, and a kept one would add
+# its memory to the seeding's.
+_MOST_KEPT_VALUES = 2**22
 
 
 class Clustering(NamedTuple):
@@ -35,6 +38,21 @@ class Clustering(NamedTuple):
     n_used: int  # the centres that are nearest to some row
 
 
+class _Loop(NamedTuple):
+    """A state, and the recorded launches of one iteration on it."""
+
+    state: State
+    step: Callable[[], None]
+
+
+@dataclasses.dataclass
+class Series:
+    """Runs that differ only in their start. On a small input each hands its loop to the next."""
+
+    n_left: int = 1
+    loop: _Loop | None = None
+
+
 def lloyd(
     samples: Samples,
     start: Array,
@@ -43,13 +61,15 @@ def lloyd(
     *,
     spherical: bool = False,
     verbose: bool = False,
+    series: Series | None = None,
 ) -> Clustering:
     """Iterate from the centres `start`, a dense device matrix that is left as it is.
 
     It stops when no label changes, or the centres' squared moves add up to `tolerance` or less.
     With `spherical`, each new centre is scaled to length 1.
     """
-    centers, labels, n_iter = _iterate(samples, start, max_iter, tolerance, spherical, verbose)
+    options = max_iter, tolerance, spherical, verbose
+    centers, labels, n_iter = _iterate(samples, start, series or Series(), *options)
     total = inertia(samples, squared_distances(samples, centers, labels))
     n_used = int(name_labels(samples, centers, labels).sum())
     values, ranks = centers.values, centers.ranks
@@ -58,17 +78,22 @@ def lloyd(
 
 
 def _iterate(
-    samples: Samples, start: Array, max_iter: int, tolerance: float, spherical: bool, verbose: bool
+    samples: Samples,
+    start: Array,
+    series: Series,
+    max_iter: int,
+    tolerance: float,
+    spherical: bool,
+    verbose: bool,
 ) -> tuple[Centers, Array, int]:
     """The final centres, each row's position among them, and the number of iterations."""
-    device, state = samples.device, start_state(samples, start, max_iter, has_all_rows=True)
-
-    def launches(recorder: Device) -> None:
-        recording = dataclasses.replace(samples, device=recorder)
-        assign_rows(recording, state.centers, state.bounds, state.drift, state.queue, state.sums)
-        judge_and_update(recording, state, tolerance, spherical)
-
-    step = device.record_launches(launches)
+    device, loop = samples.device, series.loop
+    if loop is None:
+        state = start_state(samples, start, max_iter, has_all_rows=True)
+        loop = _record(samples, state, tolerance, spherical)
+    else:
+        restart(samples, loop.state, start, max_iter)
+    state, step = loop
 
     def steps() -> None:
         for _ in range(_QUEUED_ITERATIONS if device.is_wide and not verbose else 1):
@@ -76,7 +101,19 @@ def _iterate(
 
     refill = functools.partial(update_with_refill, samples, state, spherical)
     n_iter = repeat_until_finished(device, state, steps, refill, max_iter, verbose)
-    return state.centers, state.bounds.nearest, n_iter
+    series.n_left -= 1
+    is_kept = series.n_left > 0 and samples.rows.values.size + start.size <= _MOST_KEPT_VALUES
+    series.loop, nearest = loop if is_kept else None, state.bounds.nearest
+    return state.centers, nearest.copy() if is_kept else nearest, n_iter
+
+
+def _record(samples: Samples, state: State, tolerance: float, spherical: bool) -> _Loop:
+    def launches(recorder: Device) -> None:
+        recording = dataclasses.replace(samples, device=recorder)
+        assign_rows(recording, state.centers, state.bounds, state.drift, state.queue, state.sums)
+        judge_and_update(recording, state, tolerance, spherical)
+
+    return _Loop(state, samples.device.record_launches(launches))
 
 
 def repeat_until_finished(

@@ -15,6 +15,7 @@ from ...backend import (
     advance,
     as_element,
     device_function,
+    group_id,
     kernel,
     select_device,
 )
@@ -25,7 +26,7 @@ _WORK_PER_CENTER, _WORK = 2**19, 2**27
 _WORK_PER_ROW = 3  # beside that of its features
 
 
-class _Rows(NamedTuple):
+class BatchedRows(NamedTuple):
     """Rows in batches, padded with rows of no weight."""
 
     points: Array
@@ -33,6 +34,11 @@ class _Rows(NamedTuple):
     n_batches: int
     columns: Array
     weights: Array
+
+
+class _Run(NamedTuple):
+    """What one run knows of the rows. A launch takes those of all its runs, end to end."""
+
     potentials: Array
     totals: Array  # float64: running sums of the batches' potentials, from 0
 
@@ -47,39 +53,43 @@ def suits_host(shape: tuple[int, int], count: int) -> bool:
     return shape[0] * (shape[1] + _WORK_PER_ROW) <= min(_WORK_PER_CENTER, _WORK // count)
 
 
+def in_batches(points: NDArray[Any], weights: NDArray[Any]) -> BatchedRows:
+    """Weighted rows, laid out for `greedy_picks`."""
+    size, n_features = make_batch(points.dtype).size, points.shape[1]
+    n_batches = -(-len(points) // size)
+    padded = np.zeros((n_batches * size, n_features), points.dtype)
+    padded_weights = np.zeros(len(padded), points.dtype)
+    padded[: len(points)], padded_weights[: len(points)] = points, weights
+    columns = padded.reshape(n_batches, size, n_features).transpose(0, 2, 1).copy()
+    return BatchedRows(points, n_features, n_batches, columns, padded_weights)
+
+
 def greedy_picks(
-    points: NDArray[Any],
-    weights: NDArray[Any],
+    rows: BatchedRows,
     potentials: NDArray[Any],
     chances: NDArray[np.float64],
+    n_jobs: int | None,
     life: float = 0.0,
-) -> NDArray[np.int64]:
-    """A row of `points` for each row of `chances`, which has a uniform draw for each trial.
+) -> list[NDArray[np.int64]]:
+    """The rows that each run picks, from its `potentials` and its matrix of `chances`.
 
-    It stops early once the potential is down to `life` of what it was.
+    That has a row for each centre, and a uniform draw for each trial. A run stops early once its
+    potential is down to `life` of what it was.
     """
-    batch, n_features = make_batch(points.dtype), points.shape[1]
-    n_batches = -(-len(points) // batch.size)
-
-    def padded(values: NDArray[Any]) -> NDArray[Any]:
-        whole = np.zeros((n_batches * batch.size, *values.shape[1:]), points.dtype)
-        whole[: len(values)] = values
-        return whole
-
-    columns = padded(points).reshape(n_batches, batch.size, n_features).transpose(0, 2, 1).copy()
-    by_row, totals = (padded(weights), padded(potentials)), np.zeros(n_batches + 1)
-    rows = _Rows(points, n_features, n_batches, columns, *by_row, totals)
-    picks = np.full(len(chances), -1)
-    select_device("cpu", 1).for_each_group(
-        _pick, 1, rows, batch, chances, *chances.shape, life, picks
-    )
-    return picks[picks >= 0]
+    (n_runs, count, n_trials), dtype = chances.shape, rows.points.dtype
+    padded = np.zeros((n_runs, rows.weights.size), dtype)
+    padded[:, : len(rows.points)] = potentials
+    runs, picks = _Run(padded, np.zeros((n_runs, rows.n_batches + 1))), np.full((n_runs, count), -1)
+    arguments = (rows, runs, make_batch(dtype), chances, count, n_trials, life, picks)
+    select_device("cpu", n_jobs).for_each_group(_pick, n_runs, *arguments)
+    return [own[own >= 0] for own in picks]
 
 
 @kernel
 def _pick(
     item: Item,
-    rows: _Rows,
+    rows: BatchedRows,
+    runs: _Run,
     batch: Batch,
     chances: Array,
     count: int,
@@ -87,47 +97,53 @@ def _pick(
     life: float,
     picks: Array,
 ) -> None:
-    """One lane picks the centres in turn, each the trial that leaves the least potential."""
+    """A lane owns a run, and picks its centres in turn: each the trial that leaves the least."""
+    own = group_id(item)
+    run = _Run(
+        advance(runs.potentials, own * rows.n_batches * batch.size),
+        advance(runs.totals, own * (rows.n_batches + 1)),
+    )
+    chances, picks = advance(chances, own * count * n_trials), advance(picks, own * count)
     for number in range(rows.n_batches):
-        total = as_element(rows.potentials, 0)
+        total = as_element(run.potentials, 0)
         for slot in range(batch.size):
-            total += rows.potentials[number * batch.size + slot]
-        rows.totals[number + 1] = rows.totals[number] + total
-    spent = life * rows.totals[rows.n_batches]
+            total += run.potentials[number * batch.size + slot]
+        run.totals[number + 1] = run.totals[number] + total
+    spent = life * run.totals[rows.n_batches]
     for center in range(count):
-        if rows.totals[rows.n_batches] <= spent:
+        if run.totals[rows.n_batches] <= spent:
             return
         least = np.inf
         for trial in range(n_trials):
-            row = _draw(rows, batch.size, chances[center * n_trials + trial])
-            left = _potential_left(rows, batch, row, False)
+            row = _draw(rows, run, batch.size, chances[center * n_trials + trial])
+            left = _potential_left(rows, run, batch, row, False)
             if trial == 0 or left < least:
                 picks[center], least = row, left
-        _potential_left(rows, batch, picks[center], True)
+        _potential_left(rows, run, batch, picks[center], True)
 
 
 @device_function
-def _draw(rows: _Rows, size: int, chance: float) -> int:
+def _draw(rows: BatchedRows, run: _Run, size: int, chance: float) -> int:
     """The row at a share of the running potential. It is never one without potential."""
-    target, number = chance * rows.totals[rows.n_batches], 0
-    while rows.totals[number + 1] <= target and number + 1 < rows.n_batches:
+    target, number = chance * run.totals[rows.n_batches], 0
+    while run.totals[number + 1] <= target and number + 1 < rows.n_batches:
         number += 1
-    found, passed = number * size, rows.totals[number]
+    found, passed = number * size, run.totals[number]
     for row in range(number * size, (number + 1) * size):
-        if rows.potentials[row] > 0 and passed <= target:
-            found, passed = row, passed + rows.potentials[row]
+        if run.potentials[row] > 0 and passed <= target:
+            found, passed = row, passed + run.potentials[row]
     return found
 
 
 @device_function
-def _potential_left(rows: _Rows, batch: Batch, row: int, is_kept: bool) -> Scalar:
+def _potential_left(rows: BatchedRows, run: _Run, batch: Batch, row: int, is_kept: bool) -> Scalar:
     """The total potential with one more centre, at `row`."""
     center, left = advance(rows.points, row * rows.n_features), 0.0
     for number in range(rows.n_batches):
         first = number * batch.size
         columns = advance(rows.columns, first * rows.n_features)
         measure_columns(batch, columns, center, rows.n_features)
-        weights, potentials = advance(rows.weights, first), advance(rows.potentials, first)
+        weights, potentials = advance(rows.weights, first), advance(run.potentials, first)
         total = as_element(potentials, 0)
         for slot in range(batch.size):
             new, old = batch.squares[slot] * weights[slot], potentials[slot]
@@ -135,7 +151,7 @@ def _potential_left(rows: _Rows, batch: Batch, row: int, is_kept: bool) -> Scala
             total += batch.squares[slot]
         left += total
         if is_kept:
-            rows.totals[number + 1] = left
+            run.totals[number + 1] = left
             for slot in range(batch.size):
                 potentials[slot] = batch.squares[slot]
     return left

@@ -8,6 +8,7 @@ the pool has lost most of its potential, or has become too small for the centres
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 
 from ..centers import copy_rows
 from ..samples import Samples, Weights
-from .greedy import greedy_picks, suits_host, trial_count
+from .greedy import greedy_picks, in_batches, suits_host, trial_count
 from .potentials import draw_targets, find_targets
 from .rounds import Pool, add_centers, bring_nearer, pool_potentials, whole_pool
 
@@ -25,6 +26,9 @@ _POOL_ROWS_PER_CLUSTER, _FEWEST_POOL_CLUSTERS = 64, 256
 _POOL_LIFE, _POOL_GROWTH = 0.25, 8
 # Up to this many, a pass over the rows is cheap enough to draw as scikit-learn does.
 _FEW_ROWS = 2**17
+_MOST_POTENTIALS = (
+    2**19
+)  # of the runs that the host seeds at once. More would keep more threads busy.
 
 
 class Population(Protocol):
@@ -68,10 +72,12 @@ class _InMemory:
         return Pool(samples, own, samples.device.upload(rows), Weights(on_device, 1)), rows
 
 
-def random_rows(samples: Samples, count: int, rng: np.random.RandomState) -> NDArray[Any]:
-    """`count` different rows, drawn by weight."""
+def random_series(
+    samples: Samples, count: int, n_runs: int, rng: np.random.RandomState
+) -> list[NDArray[Any]]:
+    """For each run, `count` different rows, drawn by weight."""
     weights = _host_weights(samples) if samples.weights.step else None
-    return draw_different(samples.n_rows, weights, count, rng)
+    return [draw_different(samples.n_rows, weights, count, rng) for _ in range(n_runs)]
 
 
 def draw_different(
@@ -88,11 +94,20 @@ def draw_different(
     return rng.choice(n_rows, count, replace=False, p=weights / weights.sum())
 
 
+def plus_plus_series(
+    samples: Samples, n_clusters: int, n_runs: int, rng: np.random.RandomState
+) -> Iterator[NDArray[Any]]:
+    """`plus_plus_rows` for each run. It may draw from `rng` for later runs early."""
+    if suits_host((samples.n_rows, samples.rows.n_features), n_clusters):
+        return iter(_one_at_a_time(samples, n_clusters, n_runs, rng))
+    return (plus_plus_rows(samples, n_clusters, rng) for _ in range(n_runs))
+
+
 def plus_plus_rows(samples: Samples, n_clusters: int, rng: np.random.RandomState) -> NDArray[Any]:
     """The rows that greedy k-means++ picks. Some repeat if too few rows differ."""
     shape = samples.n_rows, samples.rows.n_features
     if suits_host(shape, n_clusters):
-        return _one_at_a_time(samples, n_clusters, rng)
+        return _one_at_a_time(samples, n_clusters, 1, rng)[0]
     population = _InMemory(samples, n_clusters)
     if uses_pools(shape, n_clusters):
         return pooled_rows(population, n_clusters, rng)
@@ -142,12 +157,22 @@ def _host_weights(samples: Samples) -> NDArray[np.float64]:
     return np.broadcast_to(weights, samples.n_rows)
 
 
-def _one_at_a_time(samples: Samples, n_clusters: int, rng: np.random.RandomState) -> NDArray[Any]:
-    """It uses `rng` as scikit-learn does, so it picks alike."""
+def _one_at_a_time(
+    samples: Samples, n_clusters: int, n_runs: int, rng: np.random.RandomState
+) -> list[NDArray[Any]]:
+    """The picks of each run. It uses `rng` as scikit-learn does, so it picks alike."""
     points = samples.device.download(copy_rows(samples, np.arange(samples.n_rows)))
-    weights = _host_weights(samples)
-    first = rng.choice(len(points), p=weights / weights.sum())
-    differences = points - points[first]
-    potentials = np.einsum("ij,ij->i", differences, differences) * weights
-    chances = rng.uniform(size=(n_clusters - 1, trial_count(n_clusters)))
-    return np.resize([first, *greedy_picks(points, weights, potentials, chances)], n_clusters)
+    weights, n_trials = _host_weights(samples), trial_count(n_clusters)
+    rows, shares = in_batches(points, weights), weights / weights.sum()
+    n_abreast, chosen = max(_MOST_POTENTIALS // len(points), 1), []
+    for done in range(0, n_runs, n_abreast):
+        firsts, potentials, chances = [], [], []
+        for _ in range(min(n_abreast, n_runs - done)):
+            firsts.append(rng.choice(len(points), p=shares))
+            differences = points - points[firsts[-1]]
+            potentials.append(np.einsum("ij,ij->i", differences, differences) * weights)
+            chances.append(rng.uniform(size=(n_clusters - 1, n_trials)))
+        picks = greedy_picks(rows, np.array(potentials), np.array(chances), samples.device.n_jobs)
+        for first, others in zip(firsts, picks, strict=True):
+            chosen.append(np.resize([first, *others], n_clusters))
+    return chosen

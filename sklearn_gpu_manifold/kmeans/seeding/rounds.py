@@ -19,7 +19,7 @@ from ..assignment.grouping import group_size
 from ..assignment.routes import assign_once, routed_centers
 from ..centers import copy_rows, make_centers
 from ..samples import Samples, Weights, unit_weights
-from .greedy import greedy_picks, suits_host
+from .greedy import greedy_picks, in_batches, suits_host
 from .potentials import Potentials, draw, measure_potentials
 from .ratings import Judges, Regions, gains, shares_left
 
@@ -96,7 +96,8 @@ def _on_host(
     rows, values = download(pool.rows), download(potentials.values)
     points = download(copy_rows(pool.samples, rows))
     weights = np.broadcast_to(download(pool.weights.values), len(rows))
-    return list(rows[greedy_picks(points, weights, values, chances, life)])
+    (picks,) = greedy_picks(in_batches(points, weights), values[None], chances[None], 1, life)
+    return list(rows[picks])
 
 
 def _divide(pool: Pool, middles: NDArray[np.int32]) -> tuple[Pool, Regions]:

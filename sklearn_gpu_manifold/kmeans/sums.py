@@ -4,9 +4,9 @@ Integer sums do not depend on the order of their terms, and subtracting a row un
 only rows that change cluster touch them, and no error builds up. A sum is a few int64 *limbs*, each
 a digit in base `radix`, with enough digits for the range of the values and of the weights.
 
-Wide sparse rows would need far more sums than they have entries. A CPU then keeps *partial* sums:
-every cluster's weight, but the features of only the largest few, each in a *slot*. The update adds
-up any other cluster from its rows.
+Wide sparse rows would need far more sums than they have entries. The cpu backend then keeps *partial*
+sums: every cluster's weight, but the features of only the largest few, each in a *slot*. The update
+adds up any other cluster from its rows.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ from ..backend import (
     whole_part,
 )
 from .lists import nonzero_bits
-from .rows import DenseRows, Rows
+from .rows import Rows, SparseRows
 from .samples import Samples, Weights
 
 _GUARD_BITS = 16  # values this much smaller than the typical one keep all of their digits
@@ -40,7 +40,7 @@ _MOST_LIMBS = 6
 _PRIVATE_ELEMENTS = 2**22
 _SHARED_ELEMENTS = 2**15
 _MOST_SHARED_COPIES = 16
-# Past both of these, adding up a cluster's rows takes about as long as reading its sums from memory.
+# Past both of these, adding up the clusters again costs about what keeping their sums does.
 _FULL_SUMS_PER_ENTRY, _CACHED_SUMS = 2, 2**18
 _CLUSTERS_PER_SCRATCH = 8  # fewer share the update among more threads, but save less memory
 
@@ -63,6 +63,7 @@ class Sums(NamedTuple):
     n_features: int
     limb_stride: int
     is_private: int  # whether each work-group has a copy to itself
+    has_vectors: int  # whether to add to a private copy in vectors
     is_partial: int
     n_lasting: int  # the slots that clusters may keep
     n_scratch: int  # the slots after those, one for each work-group of the update
@@ -91,8 +92,8 @@ def make_sums(samples: Samples, n_clusters: int, has_all_rows: bool = False) -> 
         device.zeros(n_copies * size, np.int64),
         is_changed,
         device.full(n_clusters + 1, -1, np.int32) if n_scratch else is_changed,
-        *(n_copies, n_clusters, n_limbs, n_features, stride, _privacy(samples, is_private)),
-        *(Static(n_scratch > 0), n_lasting, n_scratch),
+        *(n_copies, n_clusters, n_limbs, n_features, stride, is_private),
+        *(_is_native(samples), Static(n_scratch > 0), n_lasting, n_scratch),
         radix=2.0**limb_bits,
         value_scale=2.0 ** min(limb_bits - math.frexp(samples.magnitude)[1], 126),
         weight_scale=2.0**limb_bits if samples.weights.step else 1.0,
@@ -109,7 +110,7 @@ def clear_sums(sums: Sums) -> None:
 def no_sums(samples: Samples) -> Sums:
     """A stand-in for an assignment that updates no centres."""
     digits, flags = samples.device.empty(1, np.int64), samples.device.empty(1, np.int32)
-    layout = _privacy(samples, False), Static(False), 0, 0
+    layout = False, _is_native(samples), Static(False), 0, 0
     return Sums(digits, flags, flags, 1, 0, 0, 0, 0, *layout, 1.0, 1.0, 1.0)
 
 
@@ -117,7 +118,8 @@ def _slot_counts(samples: Samples, n_clusters: int) -> tuple[int, int]:
     """The lasting and the scratch slots of partial sums. None of either where full ones suit."""
     rows, device = samples.rows, samples.device
     most_full = max(_FULL_SUMS_PER_ENTRY * (rows.values.size + samples.n_rows), _CACHED_SUMS)
-    if device.is_wide or isinstance(rows, DenseRows) or n_clusters * rows.n_features <= most_full:
+    are_many = isinstance(rows, SparseRows) and n_clusters * rows.n_features > most_full
+    if not (are_many and _is_native(samples)):
         return 0, 0
     n_scratch = min(device.concurrency, -(-n_clusters // _CLUSTERS_PER_SCRATCH))
     return rows.values.size // (LASTING_ENTRIES * rows.n_features), n_scratch
@@ -132,9 +134,12 @@ def _copies(samples: Samples, size: int) -> tuple[int, bool]:
     return n_workers if is_private else n_shared, is_private
 
 
-def _privacy(samples: Samples, is_private: bool) -> int:
-    """A GPU's sums are always shared, so its kernels leave out the code for private ones."""
-    return Static(False) if samples.device.is_wide else is_private
+def _is_native(samples: Samples) -> Static:
+    """Whether the compiler vectorises each loop on its own merits, as the cpu backend's does.
+
+    SYCL's gives up on a whole kernel for one loop, which would change how its distances round.
+    """
+    return Static(samples.device.max_lanes == 1)
 
 
 @device_function
@@ -172,7 +177,7 @@ def move_values(
     joining: Scalar,
 ) -> None:
     """Move a row's values from one `first_feature` to another. A negative one is left alone."""
-    if sums.is_private and sums.n_limbs <= 2:
+    if sums.has_vectors and sums.is_private and sums.n_limbs <= 2:
         if joining >= 0:
             _add_privately(team, sums, rows, row, weight, joining, 1)
         if leaving >= 0:

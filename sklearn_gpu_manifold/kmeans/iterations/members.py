@@ -6,10 +6,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...backend import ALONE, Array, Item, Scalar, advance, atomic_add, device_function, kernel
-from ..rows import Rows
+from ...backend import (
+    ALONE,
+    Array,
+    Item,
+    Local,
+    Scalar,
+    advance,
+    atomic_add,
+    device_function,
+    kernel,
+    prefetch,
+)
+from ..rows import SparseRows
 from ..samples import Samples, Weights
 from ..sums import LASTING_ENTRIES, Sums, first_feature, move_values
+
+_BATCH_ROWS = 64  # a cluster's rows lie apart, so this many are fetched before any is added
 
 
 class Members(NamedTuple):
@@ -18,11 +31,13 @@ class Members(NamedTuple):
     firsts: Array
     links: Array  # for each row, the next of its cluster
     n_taken: Array  # how many clusters the update has begun
+    batch: Array  # local memory
 
 
 def make_members(samples: Samples, n_clusters: int) -> Members:
     """Room for the lists."""
-    return Members._make(samples.device.empty(n, np.int32) for n in (n_clusters, samples.n_rows, 1))
+    arrays = (samples.device.empty(size, np.int32) for size in (n_clusters, samples.n_rows, 1))
+    return Members._make([*arrays, Local(np.int64, _BATCH_ROWS)])
 
 
 def link_members(samples: Samples, members: Members, nearest: Array) -> None:
@@ -33,15 +48,27 @@ def link_members(samples: Samples, members: Members, nearest: Array) -> None:
 
 @device_function
 def sum_members(
-    sums: Sums, scratch: int, rows: Rows, weights: Weights, members: Members, cluster: int
+    sums: Sums, scratch: int, rows: SparseRows, weights: Weights, members: Members, cluster: int
 ) -> Scalar:
     """Lend a cluster a scratch slot, and add up its rows there. Return the number of entries."""
     sums.slots[cluster] = sums.n_lasting + scratch
-    first, row, n_entries = first_feature(sums, 0, cluster), np.int64(members.firsts[cluster]), 0
+    first, n_entries = first_feature(sums, 0, cluster), 0
+    row: Scalar = np.int64(members.firsts[cluster])
     while row >= 0:
-        move_values(ALONE, sums, rows, row, weights.row_weight(row), -1, first)
-        start, stop = rows.entry_span(row)
-        row, n_entries = np.int64(members.links[row]), n_entries + stop - start
+        count = 0
+        while row >= 0 and count < _BATCH_ROWS:
+            members.batch[count] = row
+            prefetch(rows.indptr, row)
+            row, count = np.int64(members.links[row]), count + 1
+        for place in range(count):
+            start, stop = rows.entry_span(members.batch[place])
+            n_entries += stop - start
+            for entry in (start, stop - 1):
+                prefetch(rows.values, entry)
+                prefetch(rows.indices, entry)
+        for place in range(count):
+            member = members.batch[place]
+            move_values(ALONE, sums, rows, member, weights.row_weight(member), -1, first)
     return n_entries
 
 

@@ -128,7 +128,7 @@ def _sum_and_update(
     item: Item,
     weights: Weights,
     members: Members,
-    rows: Rows,
+    rows: SparseRows,
     centers: Centers,
     group_size: int,
     queue: Queue,

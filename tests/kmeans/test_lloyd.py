@@ -1,5 +1,8 @@
 """The iterations are Lloyd's, whatever the bounds skip, and labels are the true nearest centres."""
 
+import tracemalloc
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -11,10 +14,12 @@ from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_gpu_manifold import KMeans
-from sklearn_gpu_manifold.backend import Device
+from sklearn_gpu_manifold.backend import Device, select_device
 from sklearn_gpu_manifold.kmeans import sums
 from sklearn_gpu_manifold.kmeans.assignment import bounds, grouping, routes
 from sklearn_gpu_manifold.kmeans.batches import has_batches
+from sklearn_gpu_manifold.kmeans.iterations import loop, state
+from sklearn_gpu_manifold.kmeans.problem import Problem
 
 DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
@@ -75,6 +80,20 @@ def assert_same_fit(model, peer):
     assert model.inertia_ == pytest.approx(peer.inertia_, rel=1e-11)
 
 
+def assert_same_bits(model, other):
+    assert (model.n_iter_, model.inertia_) == (other.n_iter_, other.inertia_)
+    assert_array_equal(model.labels_, other.labels_)
+    assert_array_equal(model.cluster_centers_, other.cluster_centers_)
+
+
+def documents(n_rows, n_features, dtype=np.float64):
+    """Sparse rows of about eight entries, in which a few features are far the commonest."""
+    rng = np.random.default_rng(0)
+    features = (rng.random(8 * n_rows) ** 3 * n_features).astype(np.int32)
+    places = rng.integers(n_rows, size=features.size, dtype=np.int32), features
+    return sparse.csr_array((rng.random(features.size, dtype), places), (n_rows, n_features))
+
+
 @pytest.mark.parametrize(
     ("n_rows", "n_features", "n_clusters"),
     [(2049, 1, 17), (5000, 2, 1100), (3000, 31, 129), (1023, 33, 65), (1500, 129, 200)],
@@ -95,6 +114,74 @@ def test_sparse_centres_lose_features(device_name, metric):
     model = KMeans(**options).fit(X)
     assert (model.cluster_centers_ == 0).mean() > 0.5
     assert_same_fit(model, KMeans(**options).fit(X.toarray()))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "metric", "least_weight"),
+    [
+        (np.float32, "euclidean", None),
+        (np.float64, "cosine", 0.1),
+        (np.float64, "euclidean", 1e-20),
+    ],
+)
+def test_partial_sums_change_no_bit(monkeypatch, dtype, metric, least_weight):
+    X = documents(20_000, 9001, dtype)
+    weights = least_weight and np.geomspace(least_weight, 1, X.shape[0])
+    start = X[:50].toarray()
+    start[[7, 30]] = start[2]  # these clusters start empty
+    model = KMeans(50, init=start, max_iter=12, tol=0, metric=metric, device="cpu")
+    monkeypatch.setattr(loop, "update_with_refill", refill := Mock(wraps=loop.update_with_refill))
+    for n_jobs, lasting_entries in ((1, 2), (2, 2), (2, 10**6)):
+        monkeypatch.setattr(sums, "LASTING_ENTRIES", lasting_entries)
+        fit = clone(model).set_params(n_jobs=n_jobs).fit(X, sample_weight=weights)
+        held = refill.call_args.args[1].sums
+        assert held.is_partial
+        assert (held.slots[:-1] >= 0).any() == (lasting_entries == 2)
+        with monkeypatch.context() as patch:
+            patch.setattr(sums, "_CACHED_SUMS", np.inf)
+            assert_same_bits(fit, model.fit(X, sample_weight=weights))
+
+
+def test_a_wide_sparse_fit_holds_little_more_than_the_centres_twice():
+    X = documents(3000, 30_000, np.float32)
+    model = KMeans(64, init=X[:64].toarray(), max_iter=3, device="cpu", n_jobs=2).fit(X)
+    tracemalloc.start()
+    try:
+        model.fit(X)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 2.3 * model.cluster_centers_.nbytes
+
+
+def assert_runs_are_separate_fits(X, n_clusters, device_name, monkeypatch):
+    """Each run of a series has the bits of a fit of its own, though all share one state."""
+    model = KMeans(n_clusters, init="random", n_init=1, max_iter=15, device=device_name)
+    model.set_params(random_state=np.random.RandomState(0))
+    apart = [vars(model.fit(X)).copy() for _ in range(4)]
+    runs, run = [], Problem.run
+    monkeypatch.setattr(Problem, "run", lambda *given: runs.append(run(*given)) or runs[-1])
+    monkeypatch.setattr(state, "make_sums", make_sums := Mock(wraps=state.make_sums))
+    model.set_params(n_init=4, random_state=0).fit(X)
+    assert make_sums.call_count == 1
+    download = select_device(device_name).download
+    for shared, own in zip(runs, apart, strict=True):
+        assert (shared.n_iter, shared.inertia) == (own["n_iter_"], own["inertia_"])
+        assert_array_equal(download(shared.labels), own["labels_"])
+        assert_array_equal(download(shared.centers), own["cluster_centers_"])
+
+
+@pytest.mark.parametrize("n_clusters", [5, 140])
+def test_runs_that_share_a_state_are_separate_fits(
+    device_name, form, surveys, monkeypatch, n_clusters
+):
+    X = np.maximum(blobs(1500, 8), 0)
+    assert_runs_are_separate_fits(form(X), n_clusters, device_name, monkeypatch)
+
+
+def test_runs_that_share_partial_sums_are_separate_fits(monkeypatch):
+    X = documents(20_000, 9001, np.float32)
+    assert_runs_are_separate_fits(X, 50, "cpu", monkeypatch)
 
 
 @pytest.mark.parametrize("tol", [1e-1, 1e-2, 1e-3])

@@ -12,8 +12,12 @@ from sklearn.metrics import pairwise_distances_argmin_min
 
 from sklearn_gpu_manifold import KMeans
 from sklearn_gpu_manifold.kmeans import prepare
-from sklearn_gpu_manifold.kmeans.seeding import greedy, rounds
-from sklearn_gpu_manifold.kmeans.seeding.picks import plus_plus_rows, random_series
+from sklearn_gpu_manifold.kmeans.seeding import greedy, picks, rounds
+from sklearn_gpu_manifold.kmeans.seeding.picks import (
+    plus_plus_rows,
+    plus_plus_series,
+    random_series,
+)
 from sklearn_gpu_manifold.kmeans.seeding.potentials import draw, measure_potentials
 from sklearn_gpu_manifold.matrices import upload_matrix
 
@@ -145,6 +149,17 @@ def test_draws_are_in_proportion_to_potential(device):
     )
     assert_allclose(np.bincount(rows % 4) / 50_000, np.array([0, 1, 4, 9]) / 14, rtol=0.05)
     assert_allclose(np.bincount(rows // 200), 10_000, rtol=0.05)
+
+
+@pytest.mark.parametrize("n_abreast", [2, 5])
+@pytest.mark.parametrize("n_clusters", [1, 12])
+def test_runs_seeded_at_once_pick_as_they_would_in_turn(device, monkeypatch, n_abreast, n_clusters):
+    X = np.random.default_rng(0).normal(size=(333, 7))
+    samples, rng = samples_of(device, X, np.arange(333) % 3.0), np.random.RandomState(0)
+    in_turn = [plus_plus_rows(samples, n_clusters, rng) for _ in range(5)]
+    monkeypatch.setattr(picks, "_MOST_POTENTIALS", n_abreast * len(X))
+    at_once = plus_plus_series(samples, n_clusters, 5, np.random.RandomState(0))
+    assert_array_equal(list(at_once), in_turn)
 
 
 def test_a_seed_repeats_the_fit(device_name, route):

@@ -281,10 +281,14 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
             )
         rng, best = check_random_state(self.random_state), None
         tolerance = float(self.tol) * problem.mean_variance() if self.tol else 0.0
-        starts, series = self._starts(problem, rows, dtype, n_runs, given, rng), Series(n_runs)
+        seeds, series = problem.seeds(self.init, int(self.n_clusters), n_runs, rng), Series(n_runs)
         for _ in range(n_runs):
             stage(logger, "Seeding")
-            start = next(starts)
+            if callable(self.init):
+                rows = np.asarray(rows) if isinstance(rows, Mirror) else to_host(rows)
+                drawn = self.init(rows, int(self.n_clusters), random_state=rng)
+                given = self._checked_centers(drawn, dtype)
+            start = self._start(problem, given, seeds)
             stage(logger, "Lloyd's iterations")
             run = problem.run(start, int(self.max_iter), tolerance, bool(self.verbose), series)
             if self.verbose:
@@ -295,24 +299,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
         assert best is not None
         self._keep(problem, best)
 
-    def _starts(
-        self,
-        problem: Problem | ChunkedProblem,
-        rows: Any,
-        dtype: np.dtype[Any],
-        n_runs: int,
-        given: NDArray[Any] | None,
-        rng: np.random.RandomState,
-    ) -> Iterator[Array]:
-        if given is not None:
-            return iter([self._placed(problem, given)])
-        if not callable(self.init):
-            return problem.seeds(self.init, int(self.n_clusters), n_runs, rng)
-        rows = np.asarray(rows) if isinstance(rows, Mirror) else to_host(rows)
-        draw = partial(self.init, rows, int(self.n_clusters), random_state=rng)
-        return (self._placed(problem, self._checked_centers(draw(), dtype)) for _ in range(n_runs))
-
-    def _placed(self, problem: Problem | ChunkedProblem, given: NDArray[Any]) -> Array:
+    def _start(
+        self, problem: Problem | ChunkedProblem, given: NDArray[Any] | None, seeds: Iterator[Array]
+    ) -> Array:
+        if given is None:
+            return next(seeds)
         start = problem.device.upload(scaled(given, problem.scale))
         return unit_rows(problem.device, start)[0] if self._is_spherical else start
 

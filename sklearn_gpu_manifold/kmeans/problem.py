@@ -53,11 +53,10 @@ class Problem(NamedTuple):
     def seeds(
         self, init: str, n_clusters: int, n_runs: int, rng: np.random.RandomState
     ) -> Iterator[Array]:
-        """The first centres of each run, by the method's name."""
+        """The first centres of each run, by the method's name. It does nothing until asked."""
         pick = plus_plus_series if init == "k-means++" else random_series
-        return (
-            copy_rows(self.samples, rows) for rows in pick(self.samples, n_clusters, n_runs, rng)
-        )
+        for rows in pick(self.samples, n_clusters, n_runs, rng):
+            yield copy_rows(self.samples, rows)
 
     def run(
         self, start: Array, max_iter: int, tolerance: float, verbose: bool, series: Series

@@ -4,9 +4,9 @@ Integer sums do not depend on the order of their terms, and subtracting a row un
 only rows that change cluster touch them, and no error builds up. A sum is a few int64 *limbs*, each
 a digit in base `radix`, with enough digits for the range of the values and of the weights.
 
-Wide sparse rows would need far more sums than they have entries. The cpu backend then keeps *partial*
-sums: every cluster's weight, but the features of only the largest few, each in a *slot*. The update
-adds up any other cluster from its rows.
+Wide sparse rows would need far more sums than they have entries. The cpu backend then keeps
+*partial* sums: every cluster's weight, but the features of only the largest few, each in a *slot*.
+The update adds up any other cluster from its rows.
 """
 
 from __future__ import annotations

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backend import Array, Device, Team, advance, kernel, team_share
+from ..backend import Array, Device, Item, Static, Team, advance, group_id, kernel, team_share
 from ..backend.tile import COLUMN_GRANULE, TILE_COLUMNS, Panel
 from .rows import Centers, Rows, SparseRows
 from .samples import Samples, round_up
+
+_STAGED_VALUES = 2**11  # by a CPU's work-group. Fewer take less time than handing them to a thread.
 
 
 def make_centers(
@@ -41,7 +43,11 @@ def make_centers(
 def stage_centers(samples: Samples, centers: Centers) -> None:
     """Write the centres into their panel, if they have one. For sparse rows it must be blank."""
     if centers.panel.depth:
-        samples.device.for_each_team(_stage_center, centers.size, samples.rows, centers, width=32)
+        device, rows = samples.device, samples.rows
+        size = 1 if device.is_wide else -(-_STAGED_VALUES // rows.n_features)
+        arguments = (Static(device.max_team), size, rows, centers)
+        n_groups = -(-centers.size // size)
+        device.for_each_group(_stage_block, n_groups, *arguments, lanes=device.max_team)
 
 
 def copy_rows(samples: Samples, listed: NDArray[Any]) -> Array:
@@ -60,13 +66,14 @@ def _blank_panel(device: Device, n_words: int, n_positions: int, depth: int) -> 
 
 
 @kernel
-def _stage_center(team: Team, center: int, rows: Rows, centers: Centers) -> None:
-    """A team owns one centre, and writes its part of a blank panel."""
-    values = advance(centers.values, center * rows.n_features)
-    for feature in team_share(team, 0, rows.n_features):
-        if values[feature] != 0:
-            rows.stage_feature(centers, center, feature, values[feature])
-    rows.stage_center(team, centers, center)
+def _stage_block(item: Item, team: Team, size: int, rows: Rows, centers: Centers) -> None:
+    """A group of one team owns a block of centres, and writes their part of a blank panel."""
+    for center in range(group_id(item) * size, min((group_id(item) + 1) * size, centers.size)):
+        values = advance(centers.values, center * rows.n_features)
+        for feature in team_share(team, 0, rows.n_features):
+            if values[feature] != 0:
+                rows.stage_feature(centers, center, feature, values[feature])
+        rows.stage_center(team, centers, center)
 
 
 @kernel

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
 from numbers import Integral, Real
@@ -26,7 +26,7 @@ from ..mirror import Mirror
 from ..progress import stage
 from .chunked import ChunkedProblem, ChunkedRows, Shelf, Streamed, chunk_bytes_within
 from .fitted import Fitted
-from .iterations.loop import Clustering
+from .iterations.loop import Clustering, Series
 from .problem import Problem, bytes_for_centers, bytes_for_rows, pose
 from .scaling import scaled, unit_rows
 
@@ -281,15 +281,16 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
             )
         rng, best = check_random_state(self.random_state), None
         tolerance = float(self.tol) * problem.mean_variance() if self.tol else 0.0
+        seeds, series = problem.seeds(self.init, int(self.n_clusters), n_runs, rng), Series(n_runs)
         for _ in range(n_runs):
             stage(logger, "Seeding")
             if callable(self.init):
                 rows = np.asarray(rows) if isinstance(rows, Mirror) else to_host(rows)
                 drawn = self.init(rows, int(self.n_clusters), random_state=rng)
                 given = self._checked_centers(drawn, dtype)
-            start = self._start(problem, given, rng)
+            start = self._start(problem, given, seeds)
             stage(logger, "Lloyd's iterations")
-            run = problem.run(start, int(self.max_iter), tolerance, bool(self.verbose))
+            run = problem.run(start, int(self.max_iter), tolerance, bool(self.verbose), series)
             if self.verbose:
                 total = problem.in_user_terms(run.inertia)
                 logger.info("A run ends after %d iterations at inertia %g.", run.n_iter, total)
@@ -299,13 +300,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, De
         self._keep(problem, best)
 
     def _start(
-        self,
-        problem: Problem | ChunkedProblem,
-        given: NDArray[Any] | None,
-        rng: np.random.RandomState,
+        self, problem: Problem | ChunkedProblem, given: NDArray[Any] | None, seeds: Iterator[Array]
     ) -> Array:
         if given is None:
-            return problem.seeds(self.init, int(self.n_clusters), rng)
+            return next(seeds)
         start = problem.device.upload(scaled(given, problem.scale))
         return unit_rows(problem.device, start)[0] if self._is_spherical else start
 

@@ -113,7 +113,8 @@ def gpu_peers(case: Case) -> list[Peer]:
     found: list[Peer] = []
     if case.task == "tsne" and case.parameters.keys() <= {"metric"}:
         found = [("gpu-tsne", "g_tsne", estimator_call("TSNE", device="cuda"))]
-    if case.is_plain and f"{case.task}.{case.method}" in _FLASHLIB_CALLS:
+    has_call = f"{case.task}.{case.method}" in _FLASHLIB_CALLS and "n_init" not in case.parameters
+    if case.is_plain and has_call:
         found = [("flashlib", "flashlib", _flashlib)]
     if case.is_on_device or (found and np.prod(case.shape) > _MOST_VALUES_FOR_HOST):
         return found

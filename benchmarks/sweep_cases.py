@@ -67,7 +67,7 @@ def _cases(task: str, *lines: tuple) -> list[Case]:
 
 
 _COSINE, _MANHATTAN = {"metric": "cosine"}, {"metric": "manhattan"}
-_FIFTY, _LARGER = {"n_clusters": 50}, {"min_cluster_size": 20}
+_FIFTY, _TEN_STARTS, _LARGER = {"n_clusters": 50}, {"n_init": 10}, {"min_cluster_size": 20}
 
 CASES = [
     *_cases(
@@ -78,6 +78,9 @@ CASES = [
         ("fit", "uniform-50000x24", _FIFTY),
         ("fit", "mixture-10000x1536", _FIFTY),
         ("fit", "words-30000x20000", _FIFTY),
+        ("fit", "uniform-300x4000", _TEN_STARTS),
+        ("fit", "mixture-5000x200", _TEN_STARTS),
+        ("fit", "words-1000x2000", _TEN_STARTS),
         ("predict", "mixture-5000x24", _FIFTY, 1),
         ("predict", "mixture-5000x24", _FIFTY, 1000000),
         ("predict", "mixture-5000x3:float64", {}, 1000000),

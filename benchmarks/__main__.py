@@ -8,6 +8,7 @@ import sys
 import traceback
 from datetime import UTC, datetime
 from pathlib import Path
+from subprocess import CalledProcessError
 
 from sklearn_gpu_manifold.backend import select_device
 
@@ -66,10 +67,11 @@ def _run_row(row: Row, device: str, options: argparse.Namespace, failures: list[
         except Exception:  # the other contenders' results still stand
             traceback.print_exc()
             failures.append(f"{peer.name} on {row.name}")
-    if options.processes:
-        entries[OURS]["process_megabytes"] = process_megabytes(row, device)
-        for name, entry in by_speed(entries)[:1]:
-            entry["process_megabytes"] = process_megabytes(row, device, name)
+    for name, entry in [(OURS, entries[OURS]), *by_speed(entries)[:1]] * options.processes:
+        try:
+            entry["process_megabytes"] = process_megabytes(row, device, name * (name != OURS))
+        except CalledProcessError:
+            failures.append(f"the process of {name} on {row.name}")
     if not options.no_scores:
         of_tree, checked = exact_hdbscan(X, device) if row.task == "hdbscan" else ({}, None)
         for name, result in results.items():

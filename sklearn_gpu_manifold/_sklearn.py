@@ -31,5 +31,6 @@ class MetricNames(StrOptions):
         if not super().is_satisfied_by(val):
             from sklearn.metrics.pairwise import _VALID_METRICS
 
-            self.options = self.options.union(_VALID_METRICS)
+            # It still lists one that SciPy has dropped.
+            self.options = self.options.union(_VALID_METRICS) - {"wminkowski"}
         return bool(super().is_satisfied_by(val))

@@ -18,7 +18,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from ._sklearn import Interval, make_constraint
-from .backend import Device, DeviceUnavailableError, is_sycl_object, select_device, thread_count
+from .backend import Device, DeviceUnavailableError, is_device_object, select_device, thread_count
 from .inputs import Source, checked_source
 from .matrices import DeviceMatrix
 from .progress import reporting
@@ -162,7 +162,7 @@ class DeviceEstimator(BaseEstimator):
         """The device of the fit, or the CPU if this machine lacks it."""
         check_is_fitted(self, "device_")
         try:
-            request = self.device if is_sycl_object(self.device) else self.device_
+            request = self.device if is_device_object(self.device) else self.device_
             device = select_device(request, self.n_jobs)
         except DeviceUnavailableError as error:
             message = f"Fitted on {self.device_}, but using the CPU from now on. {error}"
@@ -187,7 +187,7 @@ class DeviceEstimator(BaseEstimator):
         return tags
 
     def __sklearn_clone__(self) -> Self:
-        if not is_sycl_object(self.device):
+        if not is_device_object(self.device):
             return super().__sklearn_clone__()
         return copy.copy(self).__sklearn_clone__().set_params(device=self.device)
 
@@ -195,7 +195,7 @@ class DeviceEstimator(BaseEstimator):
         state = dict(super().__getstate__(), _format_version=FORMAT_VERSION)
         if "_device_cache" in state:
             state["_device_cache"] = {}
-        if is_sycl_object(self.device):  # dpctl's objects cannot be copied
+        if is_device_object(self.device):  # which cannot be copied
             state["device"] = select_device(self.device).name
         return state
 

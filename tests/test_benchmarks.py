@@ -1,6 +1,7 @@
 """The benchmark's scores can tell wrong from right, and its results reach the tables."""
 
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -79,6 +80,14 @@ def test_a_row_is_timed_scored_and_split(task, tmp_path):
     assert entry["scores"]
     assert set(entry["stages"]) - {"other"}
     assert not hasattr(measure.NeighborSearch.of_fitted, "__wrapped__")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux counts the peak anew")
+def test_a_process_holds_its_input_and_more(tmp_path):
+    name, options = "kmeans/mixture-400000x20", ["--no-peers", "--no-stages", "--no-scores"]
+    assert main([name, *options, "--processes", "--repeats=1", f"--results={tmp_path}"]) == 0
+    entry = json.loads((tmp_path / "cpu.json").read_text())["rows"][name][records.OURS]
+    assert entry["process_megabytes"] > entry["host_megabytes"] + 400_000 * 20 * 4 / 2**20
 
 
 def test_results_are_merged_and_tabulated(tmp_path, monkeypatch):

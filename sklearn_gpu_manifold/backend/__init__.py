@@ -16,7 +16,7 @@ from .device import Device, DeviceUnavailableError
 from .exchange import Origin, like, origin_of, to_host
 from .functions import group_sum, random_below, random_bits, random_unit, scramble
 from .memory import memory_budget
-from .selection import DeviceStatus, available_devices, is_sycl_object, select_device
+from .selection import DeviceStatus, available_devices, is_device_object, select_device
 from .threads import serial_blas, thread_count
 from .vocabulary import (
     ALONE,
@@ -80,7 +80,7 @@ __all__ = [
     "group_share",
     "group_sum",
     "in_c_order",
-    "is_sycl_object",
+    "is_device_object",
     "kernel",
     "leading_zeros",
     "like",

@@ -62,15 +62,20 @@ class Device(ABC):
     concurrency: int
     """About how many work-groups it takes to keep the device busy."""
 
-    _library: Any
+    _library: Any  # the module that makes its arrays, with NumPy's names
     _array_type: type
-    _placement: dict[str, Any]
-    _programs: dict[Signature, Any]
+    _placement: dict[str, Any]  # the keywords that put one of the library's arrays on this device
+    _programs: dict[Signature, Any]  # what `_load` has given, shared by all objects of one device
 
     @property
     def is_wide(self) -> bool:
         """Whether the device has thousands of slow lanes, as a GPU does, or a few fast ones."""
         return self.max_lanes > PORTABLE_TILE.lanes
+
+    @property
+    def groups_are_threads(self) -> bool:
+        """Whether a work-group is one lane on a thread of the host, whose loops run in vectors."""
+        return self.max_lanes == 1
 
     def for_each(self, kernel: Callable[..., None], count: int, *arguments: Any) -> None:
         """Run `kernel(index, *arguments)` for each index below `count`, a work-item each.

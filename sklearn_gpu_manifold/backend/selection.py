@@ -14,6 +14,9 @@ from .device import Device, DeviceUnavailableError
 GPU_WORTHY_SIZE = 200_000
 """`"auto"` takes a GPU for as much work as k-means on this many values. Less is all launches."""
 
+PINNING_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR")
+"""With these, processes of one machine can mean different devices by one name."""
+
 _REQUIRES = {
     "cuda": (
         ("cupy", "numba_cuda"),
@@ -77,7 +80,7 @@ def select_device(
 
     `"auto"` takes `home`, the device that holds the input, or goes by the `size` of the job.
     """
-    if is_sycl_object(request):
+    if is_device_object(request):
         device: Device = _backend("sycl").sycl_device(request, n_jobs)
     elif request == "cpu":
         device = _backend("cpu").CpuDevice(n_jobs)
@@ -104,8 +107,8 @@ def select_device(
     return device
 
 
-def is_sycl_object(request: Any) -> bool:
-    """Whether `request` is a dpctl device or queue, without importing dpctl."""
+def is_device_object(request: Any) -> bool:
+    """Whether `request` is a library's own object, not a name: a dpctl device or queue."""
     return type(request).__module__.startswith("dpctl.")
 
 

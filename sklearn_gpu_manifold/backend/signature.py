@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple
 
@@ -10,6 +11,9 @@ import numpy as np
 from .declarations import Local, Static
 
 Style = Literal["items", "teams", "groups"]
+
+C_TYPES = {"int64": ctypes.c_int64, "float32": ctypes.c_float, "float64": ctypes.c_double}
+"""For each kind of scalar that travels."""
 
 _ELEMENTS = {np.dtype(bool): "uint8"} | {
     np.dtype(name): name

@@ -19,8 +19,9 @@ Transform = Literal["unit", "centred unit", "root unit", "sphere"]
 class Measure(NamedTuple):
     """A reduced distance, as a fold of two numbers over the features. Both start at zero.
 
-    A feature that is zero in both rows must change nothing, and the rows must be exchangeable.
-    Between rows that share no feature, the distance must not fall as either moves from zero.
+    Neither may become negative. A feature that is zero in both rows must change nothing, and the
+    rows must be exchangeable. Between rows that share no feature, the distance must not fall as
+    either moves from zero.
     """
 
     power: Any  # Minkowski's p, in the rows' type
@@ -109,6 +110,7 @@ class Metric(NamedTuple):
     root: bool = False
     arc: bool = False  # from half a chord of the unit sphere to its angle
     power: float = 2.0
+    rises_with_gaps: bool = False  # it depends only on each |a - b|, and never falls with one
 
     @property
     def is_euclidean(self) -> bool:
@@ -117,8 +119,8 @@ class Metric(NamedTuple):
 
     @property
     def is_norm(self) -> bool:
-        """Whether it rises with each feature's difference, so that a box bounds it."""
-        return self.is_euclidean or self.degree == 1
+        """Whether a box around rows bounds it."""
+        return self.is_euclidean or self.rises_with_gaps
 
 
 METRICS = {
@@ -130,9 +132,11 @@ METRICS = {
         "correlation": Metric(SquaredEuclidean, transform="centred unit", factor=0.5),
         "hellinger": Metric(SquaredEuclidean, transform="root unit", factor=0.5, root=True),
         "haversine": Metric(SquaredEuclidean, transform="sphere", factor=0.25, root=True, arc=True),
-        "manhattan cityblock taxicab l1": Metric(Manhattan, degree=1),
-        "chebyshev infinity linf linfty linfinity": Metric(Chebyshev, degree=1),
-        "minkowski p": Metric(Minkowski, degree=1),
+        "manhattan cityblock taxicab l1": Metric(Manhattan, degree=1, rises_with_gaps=True),
+        "chebyshev infinity linf linfty linfinity": Metric(
+            Chebyshev, degree=1, rises_with_gaps=True
+        ),
+        "minkowski p": Metric(Minkowski, degree=1, rises_with_gaps=True),
         "hamming": Metric(Hamming),
         "jaccard": Metric(Jaccard),
         "canberra": Metric(Canberra),

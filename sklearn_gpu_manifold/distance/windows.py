@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -81,26 +83,33 @@ class ColumnWindows:
         self._rows, tile = rows, rows.device.tile
         self._whole = rows.whole if tile.one_layout else None
         self.n_columns, self.depth = rows.order.size, panel_depth(rows.device, rows.values.shape[1])
-        self.n_bytes = self.n_columns * self.depth * tile.value_bits // 8
+        self._value_bits, self._packing = tile.value_bits, threading.Lock()
 
     @property
-    def is_packed(self) -> bool:
-        """Whether `whole` costs nothing more."""
-        return self._whole is not None
+    def pending_bytes(self) -> int:
+        """What `whole` has yet to allocate."""
+        return 0 if self._whole else self.n_columns * self.depth * self._value_bits // 8
 
     @property
     def whole(self) -> Window:
         """All the columns, which are kept from then on."""
         rows = self._rows
-        self._whole = self._whole or pack_columns(rows.device, rows.frame, rows.values, rows.order)
+        with self._packing:  # threads may share a fitted model
+            if self._whole is None:
+                self._whole = pack_columns(rows.device, rows.frame, rows.values, rows.order)
         return Window(self._whole)
 
-    def windows(self, cuts: list[int], passes: int) -> Iterator[Window]:
-        """The columns between each two cuts, in some passes. A window is valid until the next."""
+    def in_passing(self, cuts: list[int]) -> Callable[[int], Window]:
+        """What gives the columns from one of the cuts to the next, valid until it gives others."""
         rows = self._rows
         spans = [(start & -COLUMN_GRANULE, stop) for start, stop in itertools.pairwise(cuts)]
         longest = max(stop - start for start, stop in spans)
         panel = empty_panel(rows.device, longest, rows.values.shape[1])
-        for start, stop in spans * passes:
+
+        @functools.lru_cache(maxsize=1)
+        def window(number: int) -> Window:
+            start, stop = spans[number]
             pack_columns(rows.device, rows.frame, rows.values, rows.order[start:stop], panel)
-            yield Window(panel, start)
+            return Window(panel, start)
+
+        return window

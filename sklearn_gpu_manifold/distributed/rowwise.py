@@ -96,4 +96,4 @@ def _parts(model: Any) -> list[DeviceEstimator]:
 
 def _uses_accelerator(estimator: DeviceEstimator) -> bool:
     with estimator._fitted_device() as device:
-        return device.max_lanes > 1
+        return not device.groups_are_threads

@@ -14,6 +14,7 @@ import numpy as np
 from sklearn.utils import check_array
 
 from ..backend import Device, to_host
+from ..backend.selection import PINNING_VARIABLES
 from ..inputs import Source
 from ..kmeans.chunked import Block, Shelf, chunk_bytes_within
 from .blocks import RowBlocks, as_source
@@ -22,7 +23,6 @@ from .tasks import Request, submit, this_worker
 _FAN_IN = 8  # results that one task, or the client, combines: fewer make the tree deeper
 # Of a worker's memory limit: Dask starts to spill blocks at 0.7, and running tasks pin theirs.
 _HOST_SHARE, _PINNED_SHARE = 0.6, 0.25
-_PINNING_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR")
 
 Cost = Callable[[Device, Source], int]
 
@@ -193,7 +193,7 @@ def _offer(request: Request) -> _Worker:
     worker = this_worker()
     n_threads, limit = worker.state.nthreads, worker.memory_manager.memory_limit or np.inf
     with request.granted() as device:
-        identity = (platform.node(), device.name, *map(os.environ.get, _PINNING_VARIABLES))
+        identity = (platform.node(), device.name, *map(os.environ.get, PINNING_VARIABLES))
         spare = _HOST_SHARE * limit - worker.monitor.get_process_memory()
         memory = device.free_memory(), np.inf if device.is_wide else spare
     return _Worker(device.name, identity, n_threads, *memory, _PINNED_SHARE * limit / n_threads)

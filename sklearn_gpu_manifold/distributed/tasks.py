@@ -34,7 +34,7 @@ class Request(NamedTuple):
     @contextlib.contextmanager
     def granted(self) -> Iterator[Device]:
         """That device, for the length of one task."""
-        with task_share(self.select().max_lanes > 1, self.budget):
+        with task_share(not self.select().groups_are_threads, self.budget):
             device = self.select()  # with the task's threads
             with device.activate():
                 yield device

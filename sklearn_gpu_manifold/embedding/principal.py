@@ -1,4 +1,4 @@
-"""Principal coordinates, along axes that subspace iteration finds in a seeded sample of rows."""
+"""Principal coordinates, along the leading axes of a seeded sample of rows."""
 
 from __future__ import annotations
 

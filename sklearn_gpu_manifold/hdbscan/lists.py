@@ -81,7 +81,7 @@ def held_neighbors(n_rows: int, n_features: int, min_samples: int) -> int:
     """The most neighbours that a fit holds at once, for each row."""
     if _cuts_lists(n_rows, n_features, min_samples):
         return _CUT_LIST + _MOST_LISTED // n_rows
-    return min_samples
+    return max(min_samples, _SHORTEST_LIST)
 
 
 def _cuts_lists(n_rows: int, n_features: int, min_samples: int) -> bool:

@@ -4,7 +4,7 @@ Integer sums do not depend on the order of their terms, and subtracting a row un
 only rows that change cluster touch them, and no error builds up. A sum is a few int64 *limbs*, each
 a digit in base `radix`, with enough digits for the range of the values and of the weights.
 
-Wide sparse rows would need far more sums than they have entries. The cpu backend then keeps
+Wide sparse rows would need far more sums than they have entries. Groups that are threads keep
 *partial* sums: every cluster's weight, but the features of only the largest few, each in a *slot*.
 The update adds up any other cluster from its rows.
 """
@@ -42,7 +42,7 @@ _SHARED_ELEMENTS = 2**15
 _MOST_SHARED_COPIES = 16
 # Past both of these, adding up the clusters again costs about what keeping their sums does.
 _FULL_SUMS_PER_ENTRY, _CACHED_SUMS = 2, 2**18
-_CLUSTERS_PER_SCRATCH = 8  # fewer share the update among more threads, but save less memory
+_CLUSTERS_PER_SCRATCH = 2  # fewer share the update among more threads, but save less memory
 
 LASTING_ENTRIES = 2
 """A cluster with so many entries for each feature is too slow to add up again, and keeps a slot."""
@@ -63,7 +63,7 @@ class Sums(NamedTuple):
     n_features: int
     limb_stride: int
     is_private: int  # whether each work-group has a copy to itself
-    has_vectors: int  # whether to add to a private copy in vectors
+    has_vectors: int  # whether to add to a private copy in vectors, as only a lone lane can
     is_partial: int
     n_lasting: int  # the slots that clusters may keep
     n_scratch: int  # the slots after those, one for each work-group of the update
@@ -93,7 +93,7 @@ def make_sums(samples: Samples, n_clusters: int, has_all_rows: bool = False) -> 
         is_changed,
         device.full(n_clusters + 1, -1, np.int32) if n_scratch else is_changed,
         *(n_copies, n_clusters, n_limbs, n_features, stride, is_private),
-        *(_is_native(samples), Static(n_scratch > 0), n_lasting, n_scratch),
+        *(Static(device.groups_are_threads), Static(n_scratch > 0), n_lasting, n_scratch),
         radix=2.0**limb_bits,
         value_scale=2.0 ** min(limb_bits - math.frexp(samples.magnitude)[1], 126),
         weight_scale=2.0**limb_bits if samples.weights.step else 1.0,
@@ -110,7 +110,7 @@ def clear_sums(sums: Sums) -> None:
 def no_sums(samples: Samples) -> Sums:
     """A stand-in for an assignment that updates no centres."""
     digits, flags = samples.device.empty(1, np.int64), samples.device.empty(1, np.int32)
-    layout = False, _is_native(samples), Static(False), 0, 0
+    layout = False, Static(samples.device.groups_are_threads), Static(False), 0, 0
     return Sums(digits, flags, flags, 1, 0, 0, 0, 0, *layout, 1.0, 1.0, 1.0)
 
 
@@ -119,7 +119,7 @@ def _slot_counts(samples: Samples, n_clusters: int) -> tuple[int, int]:
     rows, device = samples.rows, samples.device
     most_full = max(_FULL_SUMS_PER_ENTRY * (rows.values.size + samples.n_rows), _CACHED_SUMS)
     are_many = isinstance(rows, SparseRows) and n_clusters * rows.n_features > most_full
-    if not (are_many and _is_native(samples)):
+    if not (are_many and device.groups_are_threads):
         return 0, 0
     n_scratch = min(device.concurrency, -(-n_clusters // _CLUSTERS_PER_SCRATCH))
     return rows.values.size // (LASTING_ENTRIES * rows.n_features), n_scratch
@@ -132,14 +132,6 @@ def _copies(samples: Samples, size: int) -> tuple[int, bool]:
     is_private &= size < samples.rows.values.size or n_workers == 1
     n_shared = min(max(_SHARED_ELEMENTS // size, 1), _MOST_SHARED_COPIES, n_workers)
     return n_workers if is_private else n_shared, is_private
-
-
-def _is_native(samples: Samples) -> Static:
-    """Whether the compiler vectorises each loop on its own merits, as the cpu backend's does.
-
-    SYCL's gives up on a whole kernel for one loop, which would change how its distances round.
-    """
-    return Static(samples.device.max_lanes == 1)
 
 
 @device_function

@@ -62,17 +62,15 @@ class CellIndex(Index[CellQueries]):
     def place(self, data: DeviceMatrix) -> CellQueries:
         return self._placed(self.space.dense(data))
 
+    @property
+    def pending_bytes(self) -> int:
+        return self._columns.pending_bytes
+
     def nearest(self, k: int, queries: CellQueries | None = None) -> Neighbors:
-        """Shortlist by lower bounds, settle those, and search again where a list fell short."""
-        queries = queries or self.fitted
-        shortlists = self._full_shortlists(queries, k)
-        heaps = settle(self.device, shortlists, queries.rows, self.fitted.rows, self.dtype)
-        if shortlists.k < self.order.size:
-            unsure = self.sweep(reopen_unsure(self.device, shortlists, heaps, k), queries)
-            if unsure.n_positions:
-                self._feed(heaps, unsure, queries, settles=True, once=queries is self.fitted)
-        del shortlists  # or their bounds would be held beside the result
-        return sorted_neighbors(self.device, heaps, k)
+        return self._nearest(k, queries or self.fitted, once=False)
+
+    def nearest_once(self, k: int) -> Neighbors:
+        return self._nearest(k, self.fitted, once=True)
 
     def shortlist(self, queries: CellQueries, k: int, reach: float = 1.0) -> tuple[Heaps, Visits]:
         """Each query's least lower bounds. Short of the full reach, also the cells it visited."""
@@ -114,13 +112,24 @@ class CellIndex(Index[CellQueries]):
     def _unrecorded(self) -> Visits:
         return self.no_visits()
 
-    def _full_shortlists(self, queries: CellQueries, k: int) -> Heaps:
+    def _nearest(self, k: int, queries: CellQueries, *, once: bool) -> Neighbors:
+        """Shortlist by lower bounds, settle those, and search again where a list fell short."""
+        shortlists = self._full_shortlists(queries, k, once=once)
+        heaps = settle(self.device, shortlists, queries.rows, self.fitted.rows, self.dtype)
+        if shortlists.k < self.order.size:
+            unsure = self.sweep(reopen_unsure(self.device, shortlists, heaps, k), queries)
+            if unsure.n_positions:
+                self._feed(heaps, unsure, queries, settles=True, once=once)
+        del shortlists  # or their bounds would be held beside the result
+        return sorted_neighbors(self.device, heaps, k)
+
+    def _full_shortlists(self, queries: CellQueries, k: int, *, once: bool) -> Heaps:
         """Each query's least lower bounds, at the full reach."""
         sweep = self.sweep(self.device.arange(queries.order.size), queries)
         shortlists = empty_shortlists(self.device, sweep.n_positions, k, self.order.size)
         n_shares = count_shares(self.device, shortlists, self.order.size, self._columns.depth)
         if n_shares == 1:
-            self._feed(shortlists, sweep, queries, settles=False, once=queries is self.fitted)
+            self._feed(shortlists, sweep, queries, settles=False, once=once)
         else:
             bounds = self._consumer(shortlists, queries, settles=False)
             sweep_in_shares(self.launcher, sweep, queries.panels, self._centres, bounds, n_shares)
@@ -150,7 +159,7 @@ class CellIndex(Index[CellQueries]):
 
         They also lead Intel's CPU runtime to lose a row's limit after an unwanted column.
         """
-        return Static(value) if self.device.max_lanes > 1 else value
+        return value if self.device.groups_are_threads else Static(value)
 
     def _placed(self, values: Array) -> CellQueries:
         assignment = partition.assign(self.device, self._frame, values, self.centres)

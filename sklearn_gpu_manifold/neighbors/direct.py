@@ -53,7 +53,7 @@ class DirectIndex(Index[DirectQueries]):
 
     def _scan(self, consumer: Any, positions: Array, queries: DirectQueries) -> None:
         block_rows = _BLOCK_ROWS
-        if self.device.max_lanes == 1:
+        if self.device.groups_are_threads:
             block_rows = min(block_rows, -(-_MOST_TERMS_PER_THREAD // self._blocks.size))
         self.device.for_each_group(
             _compare_all,
@@ -117,9 +117,8 @@ def _compare_all(
             for column in range(_BLOCK_COLUMNS):
                 is_useful |= totals[column] < limit
             if is_useful:
-                for column in range(
-                    _BLOCK_COLUMNS
-                ):  # a copy to index, so the sums stay in registers
+                # A copy to index, so that the sums stay in registers.
+                for column in range(_BLOCK_COLUMNS):
                     distances[column] = totals[column]
                 for column in range(count):
                     offer_distance(consumer, row, first + column, distances[column], farthest)

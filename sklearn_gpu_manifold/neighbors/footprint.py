@@ -6,12 +6,15 @@ from typing import Any
 
 from ..backend import Device
 from ..distance.linear import is_mapped
-from ..distance.metrics import METRICS
+from ..distance.metrics import device_metric
 from ..distance.windows import window_rows
 from ..inputs import Source
 
 NEIGHBOR_BYTES = 32
 """At most what a neighbour of a new row takes: in a heap, sorted, and then in the user's rows."""
+
+GRAPH_EDGE_BYTES = 42
+"""At most what a neighbour takes, in float32, on its way into a symmetric graph of weights."""
 
 _INDEX_BYTES_PER_ROW = 48  # its position, cell, bounds and sort keys
 _SPARSE_COPIES = 3  # by row, by feature, and while one is sorted into the other
@@ -38,7 +41,7 @@ def fit_bytes(
 
 
 def _index_bytes(device: Device, source: Source, metric: Any, parameters: dict[str, Any]) -> int:
-    known = METRICS.get(metric) if isinstance(metric, str) else None
+    known = device_metric(metric, parameters)
     has_map = is_mapped(metric, parameters)
     if metric == "precomputed" or (known is None and not has_map):
         return 0  # the distances come from outside
@@ -48,5 +51,7 @@ def _index_bytes(device: Device, source: Source, metric: Any, parameters: dict[s
         n_rows, n_features = source.shape
         n_packed = n_rows if device.tile.one_layout else n_rows + window_rows(device, *source.shape)
         copies = n_packed * n_features * device.tile.value_bits // 8
-        copies += source.n_bytes * bool(known and known.transform) + 8 * source.size * has_map
+        is_screened = known.is_euclidean if known else parameters.get("p", 2) == 2
+        n_copies = bool(has_map or (known and known.transform)) + (not is_screened)
+        copies += n_copies * (8 * source.size if has_map else source.n_bytes)
     return copies + source.shape[0] * _INDEX_BYTES_PER_ROW

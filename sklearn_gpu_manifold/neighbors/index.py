@@ -66,6 +66,15 @@ class Index(ABC, Generic[Queries]):
             self._scan(consumer, positions, queries)
             wait_if_long(self.device, positions.size * self.order.size)
 
+    @property
+    def pending_bytes(self) -> int:
+        """The part of the index that is built only when it is first asked about new rows."""
+        return 0
+
+    def nearest_once(self, k: int) -> Neighbors:
+        """`nearest` for the fitted rows, where no other search need follow."""
+        return self.nearest(k)
+
     def nearest(self, k: int, queries: Queries | None = None) -> Neighbors:
         """The `k` nearest columns of every query, in order."""
         heaps = empty_heaps(self.device, (queries or self.fitted).order.size, k, self.dtype)

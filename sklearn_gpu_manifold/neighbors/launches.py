@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -23,7 +22,8 @@ _FEWEST_BUSY_GROUPS = 512  # more, each with fewer rows, would only read the col
 _SPLIT_DEPTH = 256  # from here on, the rows of all running groups would overflow the cache
 _FEW_COLUMNS = 2**13  # so few rows cannot keep a device busy unless they split twice as much
 _CACHED_BYTES = 24 * 2**20  # a launch visits about this much of the columns, so they stay in cache
-_MOST_COLUMN_WINDOWS = 4  # the queries are packed again for each
+# Windows of columns. Fewer save little memory, and the queries are packed again for each.
+_FEWEST_WINDOWS, _MOST_WINDOWS = 3, 4
 
 
 def _wanted_splits(columns: ColumnWindows) -> int:
@@ -39,7 +39,7 @@ class Launcher:
     def __init__(self, device: Device, columns: ColumnWindows, cells: Cells) -> None:
         self._device, self.columns, self.cells = device, columns, cells
         self._splits = min(_wanted_splits(columns), device.tile.most_splits)
-        self._n_groups = _FEWEST_BUSY_GROUPS * 2 // max(self._splits, 2)
+        self._n_groups = _FEWEST_BUSY_GROUPS // (2 if self._splits > 2 else 1)  # so all run at once
         self._n_tiles = -(-cells.n_cells // TILE_COLUMNS)
 
     def launch(
@@ -52,21 +52,22 @@ class Launcher:
     def launch_once(
         self, kernel: Callable[..., None], sweep: Sweep, rows: RowWindows, *arguments: Any
     ) -> None:
-        """`launch`, for fitted rows that will not ask again: large columns are never all packed."""
-        n_windows = min(self.columns.n_bytes // _CACHED_BYTES, self._n_tiles, _MOST_COLUMN_WINDOWS)
-        if n_windows < 2 or self.columns.is_packed:
+        """`launch`, for a lone search of the fitted rows: large columns are packed in passing."""
+        n_windows = min(self.columns.pending_bytes // _CACHED_BYTES, self._n_tiles, _MOST_WINDOWS)
+        if n_windows < _FEWEST_WINDOWS:
             self.launch(kernel, sweep, rows, *arguments)
             return
         tiles = self._even_cuts(n_windows)
         cuts = self._tile_starts[tiles].tolist()
         own = np.searchsorted(self._device.download(sweep.positions), cuts).tolist()
-        windows = self.columns.windows(cuts, passes=2)
-        for (start, stop), window in zip(itertools.pairwise(own), windows, strict=False):
-            if start < stop:
-                part = sweep._replace(positions=sweep.positions[start:stop])
-                self._take(kernel, part, rows, window, OWN_CELLS, arguments)
-        for (start, stop), window in zip(itertools.pairwise(tiles), windows, strict=True):
-            self._take(kernel, sweep, rows, window, Leg(start, stop, visits_own=False), arguments)
+        window, numbers = self.columns.in_passing(cuts), range(len(cuts) - 1)
+        for number in reversed(numbers):  # so that the second pass finds its first window packed
+            part = sweep._replace(positions=sweep.positions[own[number] : own[number + 1]])
+            if part.positions.size:
+                self._take(kernel, part, rows, window(number), OWN_CELLS, arguments)
+        for number in numbers:
+            leg = Leg(tiles[number], tiles[number + 1], visits_own=False)
+            self._take(kernel, sweep, rows, window(number), leg, arguments)
 
     def blocks(
         self, sweep: Sweep, rows: RowWindows, window: Window, n_groups: int

@@ -69,6 +69,11 @@ class NeighborSearch:
         return self._data.shape[0]
 
     @property
+    def pending_bytes(self) -> int:
+        """What the first search for new rows will add to the index."""
+        return self._index.pending_bytes if self._index else 0
+
+    @property
     def index(self) -> Index[Any]:
         """The exact index, for a caller with a consumer of its own."""
         if self._index is None:
@@ -85,7 +90,7 @@ class NeighborSearch:
             found, order = approximate_neighbors(index, self._data, k, self._seed)
         else:
             _logger.info("Searching exactly for %d neighbours of each row.", k)
-            found, order = index.nearest(k), index.order
+            found, order = index.nearest_once(k), index.order
         return self._in_rows(found, order, order, index.conversion, True)
 
     def of_new(self, data: DeviceMatrix, k: int) -> Neighbors:

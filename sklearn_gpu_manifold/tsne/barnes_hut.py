@@ -84,7 +84,7 @@ class BarnesHut:
     def repel_from(self, device: Device, tree: Tree, targets: Array, out: Repulsion) -> None:
         """Write the repulsion of a tree's points on themselves, or on others, which walk alone."""
         in_tree = targets is tree.points
-        packet = _PACKET if in_tree and device.max_lanes == 1 else 1
+        packet = _PACKET if in_tree and device.groups_are_threads else 1
         device.for_each_team(
             _walk,
             -(-len(targets) // packet),

@@ -19,6 +19,7 @@ from ..embedding.estimator import Embedder
 from ..inputs import Source
 from ..matrices import Csr, DeviceMatrix, upload_matrix
 from ..neighbors import (
+    GRAPH_EDGE_BYTES,
     METRIC_CONSTRAINT,
     NEIGHBOR_BYTES,
     SEARCH_CONSTRAINT,
@@ -223,7 +224,7 @@ class TSNE(Embedder):
         n_others = source.shape[0] - 1
         k = n_others if self.method == "exact" else neighbor_count(self.perplexity, n_others)
         return fit_bytes(
-            device, source, self.metric, self.metric_params, k, edge_bytes=42, row_bytes=128
+            device, source, self.metric, self.metric_params, k, GRAPH_EDGE_BYTES, row_bytes=128
         )
 
     def _embed(self, device: Device, data: DeviceMatrix) -> NDArray[np.float32]:

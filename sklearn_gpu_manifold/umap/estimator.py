@@ -17,7 +17,7 @@ from ..embedding.duplicates import first_copies, representatives
 from ..embedding.estimator import Embedder
 from ..inputs import Source, check_finite
 from ..matrices import Csr, DeviceMatrix, download_csr, upload_matrix
-from ..neighbors import NEIGHBOR_BYTES, Neighbors, NeighborSearch, fit_bytes
+from ..neighbors import GRAPH_EDGE_BYTES, NEIGHBOR_BYTES, Neighbors, NeighborSearch, fit_bytes
 from ..progress import stage
 from .compatibility import UmapLearnAttributes
 from .curve import Curve
@@ -257,7 +257,11 @@ output_metric_kwds
         return self
 
     def fit_transform(self, X: ArrayLike, y: ArrayLike | None = None) -> Any:
-        """Fit, and return `embedding_`, or what `transform_mode` or `output_dens` asks for."""
+        """Fit, and return the rows' places, of shape (n_samples, n_components).
+
+        With `output_dens`, return a tuple of those, `rad_orig_` and `rad_emb_`. With
+        `transform_mode="graph"`, return the sparse graph instead, with a row for each row of `X`.
+        """
         self.fit(X, y)
         if self.transform_mode == "graph":
             return self.graph_[self._unique_inverse_] if self.unique else self.graph_
@@ -267,7 +271,11 @@ output_metric_kwds
         return embedding
 
     def transform(self, X: ArrayLike) -> Any:
-        """Place new rows in the fitted embedding. A row's place does not depend on its batch."""
+        """Place new rows in the fitted embedding. A row's place does not depend on its batch.
+
+        The result has the shape (n_rows, n_components). With `transform_mode="graph"` it is the
+        sparse graph from the new rows to the fitted ones.
+        """
         compute = self._link if self.transform_mode == "graph" else self._place
         return self._rowwise(X, compute, self._bytes_to_place)
 
@@ -280,7 +288,10 @@ output_metric_kwds
             return like(X, reconstruct_rows(device, places, embedding, rows, self._n_neighbors))
 
     def update(self, X: ArrayLike) -> Self:
-        """Add rows to the fit. The old points move a little to make room, and keep their order."""
+        """Add rows to the fit. The old points move a little to make room, and keep their order.
+
+        The model must have been fitted on features, and without `y`.
+        """
         self._validate_params()
         with self._applying(X) as (device, data):
             self._require_features("update")
@@ -301,19 +312,14 @@ output_metric_kwds
         row_bytes = 32 * int(self.n_components)  # places, their motion, and the start's vectors
         metric = "precomputed" if are_given(self.precomputed_knn) else self.metric  # no index
         k = int(self.n_neighbors)
-        return fit_bytes(device, source, metric, self.metric_kwds, k, 42, row_bytes)
+        return fit_bytes(device, source, metric, self.metric_kwds, k, GRAPH_EDGE_BYTES, row_bytes)
 
     def _fit(
         self, device: Device, data: DeviceMatrix, y: Any, init: Any, is_update: bool = False
     ) -> None:
-        self._a, self._b = chosen_curve(self.spread, self.min_dist, self.a, self.b)
-        stops, self._seed = epoch_stops(self.n_epochs), draw_seed(self.random_state)
-        self._has_given_lists = are_given(self.precomputed_knn) and not is_update
-        self._transform_key = draw_seed(self.transform_seed)
-        self._supervised = y is not None and self.target_metric is not None
+        stops = epoch_stops(self.n_epochs)
+        self._begin(y is not None, is_update)
         y = checked_target(y, data.shape[0], self.target_metric) if self._supervised else None
-        for name in _OPTIONAL_ATTRIBUTES:
-            self.__dict__.pop(name, None)
         data = self._keep_rows(device, data)
         features = None if self._is_precomputed else data
 
@@ -349,6 +355,16 @@ output_metric_kwds
             self.rad_orig_ = self._by_row(radii, copies)
             radii = embedded_log_radii(device, self._distinct(self.embedding_), self._n_neighbors)
             self.rad_emb_ = self._by_row(radii, copies)
+
+    def _begin(self, has_target: bool, is_update: bool) -> None:
+        """Fix what the parameters mean for this fit, and forget the last one's extras."""
+        self._a, self._b = chosen_curve(self.spread, self.min_dist, self.a, self.b)
+        self._seed = draw_seed(self.random_state)
+        self._transform_key = draw_seed(self.transform_seed)
+        self._has_given_lists = are_given(self.precomputed_knn) and not is_update
+        self._supervised = has_target and self.target_metric is not None
+        for name in _OPTIONAL_ATTRIBUTES:
+            self.__dict__.pop(name, None)
 
     def _keep_rows(self, device: Device, data: DeviceMatrix) -> DeviceMatrix:
         """Remember the training rows, and give those that the graph is over."""

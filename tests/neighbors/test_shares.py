@@ -23,7 +23,14 @@ def share_out(monkeypatch, n_shares):
 @pytest.mark.parametrize("is_tied", [False, True], ids=["distinct", "tied"])
 @pytest.mark.parametrize(
     ("n_rows", "n_features", "n_new", "n_shares"),
-    [(40, 9, 3, 64), (700, 290, 70, 7), (700, 20, None, 2), (9500, 20, 1, 256), (9500, 20, 300, 5)],
+    [
+        (40, 9, 3, 64),
+        (700, 290, 70, 7),
+        (500, 520, 40, 3),
+        (700, 20, None, 2),
+        (9500, 20, 1, 256),
+        (9500, 20, 300, 5),
+    ],
 )
 def test_shares_change_no_bit(device, monkeypatch, n_rows, n_features, n_new, n_shares, is_tied):
     X = make_blobs(n_rows + (n_new or 0), n_features, cluster_std=8, random_state=0)[0]

@@ -15,7 +15,7 @@ import numpy as np
 from llvmlite import binding as llvm
 
 from ..cache import cached_binary, toolchain
-from ..signature import Signature
+from ..signature import C_TYPES, Signature
 from ..threads import fork_safe_lock, interrupts_deferred
 from .machine import load_object, processor
 from .native import held_lock, system_functions
@@ -23,7 +23,6 @@ from .seats import HEADER, LOCK, N_SEATS, SEAT_WORDS, help_for_ever, lead
 
 # Indices in a span. They depend on nothing else, so the thread count cannot change a result.
 _SPAN = {"items": 1024, "teams": 64, "groups": 1}
-_C_TYPES = {"int64": ctypes.c_int64, "float32": ctypes.c_float, "float64": ctypes.c_double}
 _UNSET = [0] * (len(HEADER) - HEADER.index("next"))
 # numba's convention: a status, then pointers to the result and to any exception.
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)
@@ -47,7 +46,7 @@ class Program:
         self._span = _SPAN[signature.style]
         fields: list[tuple[str, Any]] = [(name, ctypes.c_int64) for name in HEADER]
         for number, (kind, dtype) in enumerate(signature.parameters()):
-            fields.append((f"p{number}", ctypes.c_size_t if kind == "pointer" else _C_TYPES[dtype]))
+            fields.append((f"p{number}", ctypes.c_size_t if kind == "pointer" else C_TYPES[dtype]))
         self._job = type(signature.kernel.__name__, (ctypes.Structure,), {"_fields_": fields})
 
     def job(self, count: int, n_threads: int, values: list[Any]) -> Job:

@@ -18,7 +18,7 @@ from ..declarations import Array
 from ..device import Device, DeviceUnavailableError, Launch, Shape
 from ..fourier import Convolution
 from ..memory import free_host_memory
-from ..signature import Signature
+from ..signature import C_TYPES, Signature
 from ..tile import COLUMN_GRANULE, PORTABLE_TILE
 from .host_memory import ask_for_huge_pages, host_view
 from .runtime import INSTRUCTION_SET, dpctl, dpnp
@@ -26,7 +26,6 @@ from .spirv import with_sub_groups
 
 _ITEMS_PER_GROUP = 64
 _CPU_VECTOR_LANES = 16 if INSTRUCTION_SET == "skx" else 8  # a register; the tile needs ten
-_C_TYPES = {"int64": ctypes.c_int64, "float32": ctypes.c_float, "float64": ctypes.c_double}
 _STARTED_IN_PROCESS = os.getpid()
 _PROGRAMS: dict[Any, dict[Signature, Any]] = defaultdict(dict)
 
@@ -133,7 +132,7 @@ class SyclDevice(Device):
     def _program(self, signature: Signature, name: str, spirv: bytes) -> _Program:
         program = dpctl.program.create_program_from_spirv(self.queue, spirv)
         scalars = [
-            _C_TYPES[dtype] if kind == "scalar" else None for kind, dtype in signature.parameters()
+            C_TYPES[dtype] if kind == "scalar" else None for kind, dtype in signature.parameters()
         ]
         return _Program(program.get_sycl_kernel(name), scalars, program)
 

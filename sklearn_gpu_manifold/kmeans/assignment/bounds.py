@@ -41,6 +41,8 @@ from ..samples import Samples
 MOST_GROUPS = 32
 """The groups that a row needs are the bits of one integer."""
 
+LARGEST_BOUND = float(np.finfo(np.float32).max)
+
 # The elements of `Queue.counters`.
 N_QUEUED, HAS_MOVED, IS_HALTED, N_ITER, LAST_ITER = range(5)
 

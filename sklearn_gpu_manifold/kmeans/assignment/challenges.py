@@ -35,6 +35,7 @@ from ..rows import Centers, DenseRows, Rows
 from ..samples import Samples
 from .bounds import (
     IS_HALTED,
+    LARGEST_BOUND,
     N_QUEUED,
     Bounds,
     Queue,
@@ -47,7 +48,6 @@ _MOST_CHUNK_ROWS = 1024  # more fill the tiles better, but take local memory
 _CHUNK_ROWS_PER_GROUP = 64  # a row needs one or two groups, so this many fill a tile or two
 CACHED_VALUES = 2**17  # about half of a core's second-level cache
 _WORD = 32
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 class _Rivals(NamedTuple):
@@ -132,7 +132,7 @@ def _challenge_chunk(
             for index in group_share(item, 0, n_rows):
                 least, second = rivals.least[index] * rows.unit, rivals.second[index] * rows.unit
                 bounds.lower[lower_index(bounds, tile.positions[index], group)] = math.sqrt(least)
-                if rivals.least[index] <= min(ranking.cutoffs[index], np.float32(_LARGEST)):
+                if rivals.least[index] <= min(ranking.cutoffs[index], np.float32(LARGEST_BOUND)):
                     challenge = make_challenge(least, second, rivals.center[index])
                     atomic_min(queue.challenges, start + listed[base + index], challenge)
 

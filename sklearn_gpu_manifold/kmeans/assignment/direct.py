@@ -166,27 +166,50 @@ def _assign_blocks(
         return
     copy = group_id(item) % sums.n_copies
     for start in range(group_id(item) * size, n_rows, n_workers * size):
-        n_block, n_doubtful = min(size, n_rows - start), 0
-        for place in range(n_block):
-            row = subset[start + place] if has_subset else start + place
-            doubtful[place] = row if loosen_single(bounds, drift, row) else -1
-        for place in range(n_block):  # apart, or a row's reads wait for the last one's test
-            doubtful[n_doubtful] = row = doubtful[place]
-            n_doubtful += row >= 0
+        n_block = min(size, n_rows - start)
+        n_doubtful = _list_doubtful(bounds, drift, start, n_block, has_subset, subset, doubtful)
         for base in range(0, n_doubtful, batch.size):
             listed, n_listed = advance(doubtful, base), min(batch.size, n_doubtful - base)
             _find_leaders(rows, centers, bounds.slack, listed, n_listed, batch, leaders)
             for slot in range(n_listed):
-                row, best = np.int64(listed[slot]), np.int64(leaders.center[slot])
-                own, upper = np.int64(bounds.nearest[row]), upper_bound(bounds, leaders.least[slot])
-                if own < 0 and upper > bounds.upper[row]:
-                    continue
-                bounds.nearest[row], bounds.upper[row] = best, upper
-                bounds.lower[row] = math.sqrt(np.float32(leaders.second[slot]))
+                row: Scalar = np.int64(listed[slot])
+                own, best = _follow_leader(bounds, row, leaders, slot)
                 if best != own and sums.n_limbs > 0:
                     move_row(ALONE, sums, copy, rows, weights, row, own, best)
                     if counters[HAS_MOVED] == 0:
                         counters[HAS_MOVED] = 1
+
+
+@device_function
+def _list_doubtful(
+    bounds: Bounds,
+    drift: Drift,
+    start: int,
+    count: int,
+    has_subset: int,
+    subset: Array,
+    doubtful: Array,
+) -> int:
+    """Loosen a block's bounds, and list and count the rows that they no longer settle."""
+    n_doubtful = 0
+    for place in range(count):
+        row = subset[start + place] if has_subset else start + place
+        doubtful[place] = row if loosen_single(bounds, drift, row) else -1
+    for place in range(count):  # apart, or a row's reads wait for the last one's test
+        doubtful[n_doubtful] = row = doubtful[place]
+        n_doubtful += row >= 0
+    return n_doubtful
+
+
+@device_function
+def _follow_leader(bounds: Bounds, row: int, leaders: _Leaders, slot: int) -> tuple[Scalar, Scalar]:
+    """A row's centre before and after. One with none yet stays so if it has met a nearer before."""
+    own, upper = np.int64(bounds.nearest[row]), upper_bound(bounds, leaders.least[slot])
+    if own < 0 and upper > bounds.upper[row]:
+        return own, own
+    bounds.nearest[row], bounds.upper[row] = leaders.center[slot], upper
+    bounds.lower[row] = math.sqrt(np.float32(leaders.second[slot]))
+    return own, np.int64(leaders.center[slot])
 
 
 @device_function

@@ -26,12 +26,11 @@ from ...backend import (
 from ...distance.euclidean import squared_distance
 from ..rows import Centers
 from ..samples import Samples
-from .bounds import IS_HALTED, Bounds, Drift, Queue
+from .bounds import IS_HALTED, LARGEST_BOUND, Bounds, Drift, Queue
 
 # A vicinity's radius, in distances to the nearest other centre. A wider one counts more moves, and
 # a narrower one leaves the far centres too near to help.
 _RADIUS = 2.25
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 def survey_vicinities(
@@ -56,13 +55,13 @@ def _survey_center(
     """A team owns one centre, and writes its two numbers for each group."""
     if counters[IS_HALTED]:
         return
-    nearest = np.float32(_LARGEST)
+    nearest = np.float32(LARGEST_BOUND)
     for other in team_share(team, 0, centers.size):
         if other != center:
             nearest = min(nearest, _gap(centers, n_features, center, other))
     radius = team_min(team, nearest) * np.float32(_RADIUS)
     for group in range(bounds.n_groups):
-        first, move, far = group * bounds.group_size, np.float32(0), np.float32(_LARGEST)
+        first, move, far = group * bounds.group_size, np.float32(0), np.float32(LARGEST_BOUND)
         for other in team_share(team, first, min(first + bounds.group_size, centers.size)):
             gap = _gap(centers, n_features, center, other)
             if other != center and gap > radius:

@@ -23,9 +23,9 @@ logger = logging.getLogger(__name__)
 
 # Iterations between two looks from the host, where a look costs more than a halted iteration.
 _QUEUED_ITERATIONS = 8
-# Of the rows and centres. With more, a new loop costs little beside a run, and a kept one would add
-# its memory to the seeding's.
-_MOST_KEPT_VALUES = 2**22
+# Values are those of the rows and centres. With more of either, a new loop costs little beside a
+# run, and a kept one would add its memory to the seeding's.
+_MOST_KEPT_ROWS, _MOST_KEPT_VALUES = 2**15, 2**22
 
 
 class Clustering(NamedTuple):
@@ -102,7 +102,8 @@ def _iterate(
     refill = functools.partial(update_with_refill, samples, state, spherical)
     n_iter = repeat_until_finished(device, state, steps, refill, max_iter, verbose)
     series.n_left -= 1
-    is_kept = series.n_left > 0 and samples.rows.values.size + start.size <= _MOST_KEPT_VALUES
+    is_small = samples.rows.values.size + start.size <= _MOST_KEPT_VALUES
+    is_kept = series.n_left > 0 and is_small and samples.n_rows <= _MOST_KEPT_ROWS
     series.loop, nearest = loop if is_kept else None, state.bounds.nearest
     return state.centers, nearest.copy() if is_kept else nearest, n_iter
 

@@ -45,7 +45,7 @@ _WORD = 64  # the features of a sparse centre that a lane looks over at once, fo
 
 
 def judge_and_update(samples: Samples, state: State, tolerance: float, spherical: bool) -> None:
-    """What follows an assignment: it reads the sums, and none of the rows. It only launches."""
+    """After an assignment. It reads rows only where the sums are partial. It only launches."""
     judged = (state.queue, state.sums, state.drift, state.bounds.n_groups, state.shifts)
     limit = samples.dtype.type(min(tolerance, float(np.finfo(samples.dtype).max)))
     scratch = Local(samples.dtype, _JUDGE_LANES)

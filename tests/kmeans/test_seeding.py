@@ -10,8 +10,9 @@ from sklearn import cluster
 from sklearn.datasets import load_digits, make_blobs
 from sklearn.metrics import pairwise_distances_argmin_min
 
-from sklearn_gpu_manifold import KMeans
+from sklearn_gpu_manifold import KMeans, memory_budget
 from sklearn_gpu_manifold.kmeans import prepare
+from sklearn_gpu_manifold.kmeans.problem import bytes_for_centers
 from sklearn_gpu_manifold.kmeans.seeding import greedy, picks, rounds
 from sklearn_gpu_manifold.kmeans.seeding.picks import (
     plus_plus_rows,
@@ -26,6 +27,7 @@ from sklearn_gpu_manifold.matrices import upload_matrix
 def in_rounds(monkeypatch):
     """No input is small enough for the host."""
     monkeypatch.setattr(greedy, "_WORK", 0)
+    monkeypatch.setattr(greedy, "_RUN_BYTES", 0)
 
 
 @pytest.fixture(params=["host", "rounds"])
@@ -57,6 +59,65 @@ def test_a_small_fit_is_scikit_learns_for_the_same_seed(device_name, init, shape
     model = KMeans(**options, device=device_name).fit(X, sample_weight=weights)
     peer = cluster.KMeans(**options).fit(X, sample_weight=weights)
     assert_allclose(model.cluster_centers_, peer.cluster_centers_)
+
+
+def scattered(shape, density):
+    X = sparse.random(*shape, density, "csr", random_state=np.random.default_rng(0))
+    return X if density < 1 else X.toarray()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("n_clusters", [2, 8, 25])
+@pytest.mark.parametrize(
+    ("shape", "density"), [((701, 3), 1), ((301, 900), 1), ((701, 40), 0.5), ((701, 9000), 0.002)]
+)
+def test_the_host_picks_as_scikit_learn_does(device, shape, density, n_clusters, dtype):
+    X, weights = scattered(shape, density).astype(dtype), np.arange(shape[0]) % 3.0
+    samples, rng = samples_of(device, X, weights), np.random.RandomState(0)
+    for ours in plus_plus_series(samples, n_clusters, 3, np.random.RandomState(0)):
+        options = {"sample_weight": weights, "random_state": rng}
+        assert_array_equal(ours, cluster.kmeans_plusplus(X.astype(float), n_clusters, **options)[1])
+
+
+@pytest.mark.parametrize(("dtype", "offset"), [(np.float32, 1e6), (np.float64, 1e12)])
+@pytest.mark.parametrize(("shape", "density"), [((2000, 300), 1), ((500, 3000), 0.005)])
+def test_the_host_ignores_a_large_offset(device, shape, density, dtype, offset):
+    X = scattered(shape, density)
+    stack = sparse.hstack if sparse.issparse(X) else np.hstack
+    far = stack([X, np.full((shape[0], 1), offset)]).astype(dtype)
+    theirs = cluster.kmeans_plusplus(X.astype(dtype).astype(float), 8, random_state=0)[1]
+    assert_array_equal(seeds(device, far.tocsr() if density < 1 else far, 8), theirs)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sparse_seeds_repeat_only_once_every_distinct_row_is_taken(device, route, dtype):
+    X = sparse.vstack([scattered((6, 3000), 0.01), sparse.csr_array((1, 3000))], "csr", dtype)
+    rows = seeds(device, X[np.arange(700) % 7], 10) % 7
+    assert len(set(rows[:7])) == 7
+
+
+@pytest.mark.parametrize(
+    ("shape", "density", "n_clusters", "is_on_host"),
+    [
+        ((3000, 300), 1, 8, True),
+        ((3000, 300), 1, 30, False),
+        ((3000, 1000), 1, 2, False),
+        ((1000, 5000), 0.005, 8, True),
+        ((1000, 5000), 0.05, 8, False),
+        ((33_000, 500), 0.0005, 8, False),
+    ],
+)
+def test_the_route_goes_by_stored_values_and_is_the_same_in_chunks(
+    device_name, monkeypatch, shape, density, n_clusters, is_on_host
+):
+    X = scattered(shape, density)
+    monkeypatch.setattr(picks, "_one_at_a_time", on_host := Mock(wraps=picks._one_at_a_time))
+    model = KMeans(n_clusters, n_init=2, max_iter=1, random_state=0, device=device_name)
+    centers = model.fit(X).cluster_centers_
+    assert on_host.call_count == is_on_host
+    with memory_budget(bytes_for_centers(n_clusters, shape[1]) + 40 * shape[0]):
+        assert_array_equal(model.fit(X).cluster_centers_, centers)
+    assert on_host.call_count == 3 * is_on_host
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])

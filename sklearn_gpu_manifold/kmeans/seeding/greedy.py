@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ...backend import (
     Array,
     Item,
-    Scalar,
+    Local,
     advance,
     as_element,
     device_function,
@@ -19,28 +19,50 @@ from ...backend import (
     kernel,
     select_device,
 )
-from ..batches import Batch, make_batch, measure_columns
+from ..batches import Batch, list_run, make_batch
+from ..samples import Samples
+from .trials import Points, Trials, trial_bytes
 
 # Up to this much work for a centre, and in all, a round's launches take longer.
 _WORK_PER_CENTER, _WORK = 2**19, 2**27
 _WORK_PER_ROW = 3  # beside that of its features
-
-
-class BatchedRows(NamedTuple):
-    """Rows in batches, padded with rows of no weight."""
-
-    points: Array
-    n_features: int
-    n_batches: int
-    columns: Array
-    weights: Array
+# With few centres a larger input is quicker too: up to this many `trial_bytes` for all the trials.
+# More would suit a CPU, but a GPU finishes the rounds first.
+_RUN_BYTES = 375 * 10**6
+_FEWEST_TRIALS = 32  # fewer count as this many, which bounds the rows that a GPU downloads
 
 
 class _Run(NamedTuple):
     """What one run knows of the rows. A launch takes those of all its runs, end to end."""
 
-    potentials: Array
+    n_batches: int
+    potentials: Array  # padded to whole batches with zeros
     totals: Array  # float64: running sums of the batches' potentials, from 0
+    tried: Array  # the potentials that each trial would leave
+    left: Array  # float64: their sums
+
+
+class _Rater(NamedTuple):
+    """Takes the squared distances from the trials to the batch that starts at the row `first`."""
+
+    run: _Run
+    weights: Array
+    first: int
+
+    @device_function
+    def take_squares(self, batch: Batch, trial: int) -> None:
+        """Write the potentials that the trial would leave, and add them to its sum."""
+        run, first = self.run, self.first
+        weights, potentials = advance(self.weights, first), advance(run.potentials, first)
+        total = as_element(potentials, 0)
+        for slot in range(batch.size):
+            new, old = batch.squares[slot] * weights[slot], potentials[slot]
+            batch.squares[slot] = new if new < old else old
+            total += batch.squares[slot]
+        run.left[trial] += total
+        tried = advance(run.tried, trial * run.n_batches * batch.size + first)
+        for slot in range(batch.size):
+            tried[slot] = batch.squares[slot]
 
 
 def trial_count(n_clusters: int) -> int:
@@ -53,80 +75,94 @@ def suits_host(shape: tuple[int, int], count: int) -> bool:
     return shape[0] * (shape[1] + _WORK_PER_ROW) <= min(_WORK_PER_CENTER, _WORK // count)
 
 
-def in_batches(points: NDArray[Any], weights: NDArray[Any]) -> BatchedRows:
-    """Weighted rows, laid out for `greedy_picks`."""
-    size, n_features = make_batch(points.dtype).size, points.shape[1]
-    n_batches = -(-len(points) // size)
-    padded = np.zeros((n_batches * size, n_features), points.dtype)
-    padded_weights = np.zeros(len(padded), points.dtype)
-    padded[: len(points)], padded_weights[: len(points)] = points, weights
-    columns = padded.reshape(n_batches, size, n_features).transpose(0, 2, 1).copy()
-    return BatchedRows(points, n_features, n_batches, columns, padded_weights)
+def is_brief(samples: Samples, count: int) -> bool:
+    """Whether `greedy_picks` takes these very rows so little time that it suits the host too."""
+    return max(count * trial_count(count), _FEWEST_TRIALS) * trial_bytes(samples) <= _RUN_BYTES
 
 
 def greedy_picks(
-    rows: BatchedRows,
-    potentials: NDArray[Any],
+    points: Points,
+    weights: NDArray[Any],
+    potentials: NDArray[Any] | float,
     chances: NDArray[np.float64],
     n_jobs: int | None,
     life: float = 0.0,
+    firsts: NDArray[Any] | int = -1,
 ) -> list[NDArray[np.int64]]:
-    """The rows that each run picks, from its `potentials` and its matrix of `chances`.
+    """The rows that each run picks, from the rows' `potentials` and its matrix of `chances`.
 
-    That has a row for each centre, and a uniform draw for each trial. A run stops early once its
-    potential is down to `life` of what it was.
+    That has a row for each centre, and a uniform draw for each trial. A run's first pick is not
+    drawn if it is given in `firsts`. It stops once its potential is down to `life` of what it was.
     """
-    (n_runs, count, n_trials), dtype = chances.shape, rows.points.dtype
-    padded = np.zeros((n_runs, rows.weights.size), dtype)
-    padded[:, : len(rows.points)] = potentials
-    runs, picks = _Run(padded, np.zeros((n_runs, rows.n_batches + 1))), np.full((n_runs, count), -1)
-    arguments = (rows, runs, make_batch(dtype), chances, count, n_trials, life, picks)
-    select_device("cpu", n_jobs).for_each_group(_pick, n_runs, *arguments)
+    (n_runs, count, n_trials), n_rows, dtype = chances.shape, len(weights), weights.dtype
+    device, batch, size = select_device("cpu", n_jobs), make_batch(dtype), n_runs * n_trials
+    n_batches = -(-n_rows // batch.size)
+    padded = np.zeros((1 + n_runs, n_batches * batch.size), dtype)
+    padded[0, :n_rows], padded[1:, :n_rows] = weights, potentials
+    totals, tried = np.zeros((n_runs, n_batches + 1)), device.empty(size * padded.shape[1], dtype)
+    runs = _Run(n_batches, padded[1:], totals, tried, np.empty(size))
+    values, picks = np.zeros(size * points.n_features, dtype), np.full((n_runs, count), -1)
+    trials = Trials(values, n_trials, np.empty(size), np.zeros(size, np.int64))
+    picks[:, 0], listed = firsts, Local(np.int32, batch.size)
+    rows = (points, n_rows, padded[0])
+    arguments = (*rows, runs, trials, batch, listed, chances, count, life, picks)
+    device.for_each_group(_pick, n_runs, *arguments)
     return [own[own >= 0] for own in picks]
 
 
 @kernel
 def _pick(
     item: Item,
-    rows: BatchedRows,
+    points: Points,
+    n_rows: int,
+    weights: Array,
     runs: _Run,
+    all_trials: Trials,
     batch: Batch,
+    listed: Array,
     chances: Array,
     count: int,
-    n_trials: int,
     life: float,
     picks: Array,
 ) -> None:
     """A lane owns a run, and picks its centres in turn: each the trial that leaves the least."""
-    own = group_id(item)
+    own, n_trials, n_padded = group_id(item), all_trials.size, runs.n_batches * batch.size
     run = _Run(
-        advance(runs.potentials, own * rows.n_batches * batch.size),
-        advance(runs.totals, own * (rows.n_batches + 1)),
+        runs.n_batches,
+        advance(runs.potentials, own * n_padded),
+        advance(runs.totals, own * (runs.n_batches + 1)),
+        advance(runs.tried, own * n_trials * n_padded),
+        advance(runs.left, own * n_trials),
     )
+    values = advance(all_trials.values, own * n_trials * points.n_features)
+    norms = advance(all_trials.norms, own * n_trials)
+    rows = advance(all_trials.rows, own * n_trials)
     chances, picks = advance(chances, own * count * n_trials), advance(picks, own * count)
-    for number in range(rows.n_batches):
-        total = as_element(run.potentials, 0)
-        for slot in range(batch.size):
-            total += run.potentials[number * batch.size + slot]
-        run.totals[number + 1] = run.totals[number] + total
-    spent = life * run.totals[rows.n_batches]
+    _keep(run, batch, run.potentials)
+    spent = life * run.totals[run.n_batches] if life else 0.0  # the total may be infinite
     for center in range(count):
-        if run.totals[rows.n_batches] <= spent:
+        if run.totals[run.n_batches] <= spent:
             return
-        least = np.inf
-        for trial in range(n_trials):
-            row = _draw(rows, run, batch.size, chances[center * n_trials + trial])
-            left = _potential_left(rows, run, batch, row, False)
-            if trial == 0 or left < least:
-                picks[center], least = row, left
-        _potential_left(rows, run, batch, picks[center], True)
+        given, best = picks[center], 0
+        trials = Trials(values, n_trials if given < 0 else 1, norms, rows)
+        for trial in range(trials.size):
+            row = _draw(run, batch.size, chances[center * n_trials + trial]) if given < 0 else given
+            points.place_trial(trials, trial, row)
+            run.left[trial] = 0
+        for first in range(0, n_rows, batch.size):
+            n_listed = list_run(batch, listed, first, n_rows)
+            points.measure_trials(batch, listed, n_listed, trials, _Rater(run, weights, first))
+        for trial in range(trials.size):
+            best = trial if run.left[trial] < run.left[best] else best
+        picks[center] = rows[best]
+        _keep(run, batch, advance(run.tried, best * n_padded))
 
 
 @device_function
-def _draw(rows: BatchedRows, run: _Run, size: int, chance: float) -> int:
+def _draw(run: _Run, size: int, chance: float) -> int:
     """The row at a share of the running potential. It is never one without potential."""
-    target, number = chance * run.totals[rows.n_batches], 0
-    while run.totals[number + 1] <= target and number + 1 < rows.n_batches:
+    target, number = chance * run.totals[run.n_batches], 0
+    while run.totals[number + 1] <= target and number + 1 < run.n_batches:
         number += 1
     found, passed = number * size, run.totals[number]
     for row in range(number * size, (number + 1) * size):
@@ -136,22 +172,13 @@ def _draw(rows: BatchedRows, run: _Run, size: int, chance: float) -> int:
 
 
 @device_function
-def _potential_left(rows: BatchedRows, run: _Run, batch: Batch, row: int, is_kept: bool) -> Scalar:
-    """The total potential with one more centre, at `row`."""
-    center, left = advance(rows.points, row * rows.n_features), 0.0
-    for number in range(rows.n_batches):
-        first = number * batch.size
-        columns = advance(rows.columns, first * rows.n_features)
-        measure_columns(batch, columns, center, rows.n_features)
-        weights, potentials = advance(rows.weights, first), advance(run.potentials, first)
+def _keep(run: _Run, batch: Batch, potentials: Array) -> None:
+    """Make these the run's potentials, and add them up."""
+    for number in range(run.n_batches):
         total = as_element(potentials, 0)
         for slot in range(batch.size):
-            new, old = batch.squares[slot] * weights[slot], potentials[slot]
-            batch.squares[slot] = new if new < old else old
+            batch.squares[slot] = potentials[number * batch.size + slot]
             total += batch.squares[slot]
-        left += total
-        if is_kept:
-            run.totals[number + 1] = left
-            for slot in range(batch.size):
-                potentials[slot] = batch.squares[slot]
-    return left
+        for slot in range(batch.size):
+            run.potentials[number * batch.size + slot] = batch.squares[slot]
+        run.totals[number + 1] = run.totals[number] + total

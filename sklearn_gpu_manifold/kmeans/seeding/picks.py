@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 
 from ..centers import copy_rows
 from ..samples import Samples, Weights
-from .greedy import greedy_picks, in_batches, suits_host, trial_count
+from .greedy import greedy_picks, is_brief, suits_host, trial_count
 from .potentials import draw_targets, find_targets
 from .rounds import Pool, add_centers, bring_nearer, pool_potentials, whole_pool
+from .trials import host_points
 
 # A larger pool costs time in proportion, and brings the seeds closer to those from all rows.
 _POOL_ROWS_PER_CLUSTER, _FEWEST_POOL_CLUSTERS = 64, 256
@@ -26,9 +27,8 @@ _POOL_ROWS_PER_CLUSTER, _FEWEST_POOL_CLUSTERS = 64, 256
 _POOL_LIFE, _POOL_GROWTH = 0.25, 8
 # Up to this many, a pass over the rows is cheap enough to draw as scikit-learn does.
 _FEW_ROWS = 2**17
-_MOST_POTENTIALS = (
-    2**19
-)  # of the runs that the host seeds at once. More would keep more threads busy.
+# The runs that the host seeds at once hold this many. More would keep more threads busy.
+_MOST_POTENTIALS = 2**19
 
 
 class Population(Protocol):
@@ -98,18 +98,17 @@ def plus_plus_series(
     samples: Samples, n_clusters: int, n_runs: int, rng: np.random.RandomState
 ) -> Iterator[NDArray[Any]]:
     """`plus_plus_rows` for each run. It may draw from `rng` for later runs early."""
-    if suits_host((samples.n_rows, samples.rows.n_features), n_clusters):
+    if _stays_on_host(samples, n_clusters):
         return iter(_one_at_a_time(samples, n_clusters, n_runs, rng))
     return (plus_plus_rows(samples, n_clusters, rng) for _ in range(n_runs))
 
 
 def plus_plus_rows(samples: Samples, n_clusters: int, rng: np.random.RandomState) -> NDArray[Any]:
     """The rows that greedy k-means++ picks. Some repeat if too few rows differ."""
-    shape = samples.n_rows, samples.rows.n_features
-    if suits_host(shape, n_clusters):
+    if _stays_on_host(samples, n_clusters):
         return _one_at_a_time(samples, n_clusters, 1, rng)[0]
     population = _InMemory(samples, n_clusters)
-    if uses_pools(shape, n_clusters):
+    if uses_pools((samples.n_rows, samples.rows.n_features), n_clusters):
         return pooled_rows(population, n_clusters, rng)
     chosen = _first_row(population, rng)
     if n_clusters > 1:
@@ -144,6 +143,13 @@ def pooled_rows(
     return np.resize(chosen, n_clusters)
 
 
+def _stays_on_host(samples: Samples, n_clusters: int) -> bool:
+    """Pools come first, since rows that lie in chunks choose them by their shape alone."""
+    shape = samples.n_rows, samples.rows.n_features
+    is_quick = suits_host(shape, n_clusters) or is_brief(samples, n_clusters)
+    return is_quick and not uses_pools(shape, n_clusters)
+
+
 def _pool_size(n_clusters: int) -> int:
     return _POOL_ROWS_PER_CLUSTER * max(n_clusters, _FEWEST_POOL_CLUSTERS)
 
@@ -161,18 +167,14 @@ def _one_at_a_time(
     samples: Samples, n_clusters: int, n_runs: int, rng: np.random.RandomState
 ) -> list[NDArray[Any]]:
     """The picks of each run. It uses `rng` as scikit-learn does, so it picks alike."""
-    points = samples.device.download(copy_rows(samples, np.arange(samples.n_rows)))
     weights, n_trials = _host_weights(samples), trial_count(n_clusters)
-    rows, shares = in_batches(points, weights), weights / weights.sum()
-    n_abreast, chosen = max(_MOST_POTENTIALS // len(points), 1), []
+    points, shares = host_points(samples, n_trials), (weights / weights.sum()).cumsum()
+    weights, n_jobs, chosen = weights.astype(samples.dtype), samples.device.n_jobs, []
+    n_abreast = max(_MOST_POTENTIALS // max(samples.n_rows, points.n_features), 1)
     for done in range(0, n_runs, n_abreast):
-        firsts, potentials, chances = [], [], []
-        for _ in range(min(n_abreast, n_runs - done)):
-            firsts.append(rng.choice(len(points), p=shares))
-            differences = points - points[firsts[-1]]
-            potentials.append(np.einsum("ij,ij->i", differences, differences) * weights)
-            chances.append(rng.uniform(size=(n_clusters - 1, n_trials)))
-        picks = greedy_picks(rows, np.array(potentials), np.array(chances), samples.device.n_jobs)
-        for first, others in zip(firsts, picks, strict=True):
-            chosen.append(np.resize([first, *others], n_clusters))
-    return chosen
+        chances = np.zeros((min(n_abreast, n_runs - done), n_clusters, n_trials))
+        draws = chances.reshape(len(chances), -1)[:, n_trials - 1 :]  # one for the first centre
+        draws[:] = rng.uniform(size=draws.shape)
+        firsts = (shares / shares[-1]).searchsorted(draws[:, 0], "right")  # as `rng.choice` does
+        chosen += greedy_picks(points, weights, np.inf, chances, n_jobs, firsts=firsts)
+    return [np.resize(picks, n_clusters) for picks in chosen]

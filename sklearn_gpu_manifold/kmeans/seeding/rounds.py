@@ -19,9 +19,10 @@ from ..assignment.grouping import group_size
 from ..assignment.routes import assign_once, routed_centers
 from ..centers import copy_rows, make_centers
 from ..samples import Samples, Weights, unit_weights
-from .greedy import greedy_picks, in_batches, suits_host
+from .greedy import greedy_picks, suits_host
 from .potentials import Potentials, draw, measure_potentials
 from .ratings import Judges, Regions, gains, shares_left
+from .trials import dense_points
 
 # More of either cost time in proportion, and bring the ratings closer to those from all rows.
 _JUDGES_PER_CENTER, _FEWEST_JUDGES = 32, 2**11
@@ -94,9 +95,9 @@ def _on_host(
 ) -> list[int]:
     download = pool.samples.device.download
     rows, values = download(pool.rows), download(potentials.values)
-    points = download(copy_rows(pool.samples, rows))
+    points = dense_points(download(copy_rows(pool.samples, rows)), chances.shape[1])
     weights = np.broadcast_to(download(pool.weights.values), len(rows))
-    (picks,) = greedy_picks(in_batches(points, weights), values[None], chances[None], 1, life)
+    (picks,) = greedy_picks(points, weights, values, chances[None], 1, life)
     return list(rows[picks])
 
 

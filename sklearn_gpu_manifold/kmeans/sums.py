@@ -239,11 +239,10 @@ def _weight(sums: Sums, copy: int, cluster: Scalar) -> Scalar:
 @device_function
 def _digit(sums: Sums, index: Scalar, limb: int) -> Scalar:
     """A limb of the sum that starts at `index` in the first copy, over all copies."""
-    total = 0
-    for copy in range(sums.n_copies):
-        total += sums.digits[
-            index + (copy * sums.n_clusters * sums.n_limbs + limb) * sums.limb_stride
-        ]
+    place = index + limb * sums.limb_stride
+    total, copy_stride = sums.digits[place], sums.n_clusters * sums.n_limbs * sums.limb_stride
+    for copy in range(1, sums.n_copies):
+        total += sums.digits[place + copy * copy_stride]
     return total
 
 

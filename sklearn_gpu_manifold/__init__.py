@@ -9,7 +9,7 @@ from .patch import patch_sklearn, unpatch_sklearn
 from .tsne import TSNE
 from .umap import UMAP
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "HDBSCAN",

@@ -50,8 +50,8 @@ def _index_bytes(device: Device, source: Source, metric: Any, parameters: dict[s
     else:
         n_rows, n_features = source.shape
         n_packed = n_rows if device.tile.one_layout else n_rows + window_rows(device, *source.shape)
-        copies = n_packed * n_features * device.tile.value_bits // 8
+        whole = 8 * source.size if has_map else source.n_bytes
         is_screened = known.is_euclidean if known else parameters.get("p", 2) == 2
-        n_copies = bool(has_map or (known and known.transform)) + (not is_screened)
-        copies += n_copies * (8 * source.size if has_map else source.n_bytes)
+        copies = n_packed * n_features * device.tile.value_bits // 8 if is_screened else whole
+        copies += whole * bool(has_map or (known and known.transform))
     return copies + source.shape[0] * _INDEX_BYTES_PER_ROW

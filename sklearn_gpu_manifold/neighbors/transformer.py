@@ -214,6 +214,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, D
     def _of_new(self, device: Device, request: _Request, queries: Source) -> tuple[Any, ...]:
         search, k = self._search(device), request.k
         if search is None or device.share_that_fits(search.pending_bytes / _RESIDENT_SHARE) < 1:
+            _logger.info("The index does not fit %s, so it is built in blocks.", device.name)
             return self._by_blocks(device, request, queries, queries.origin)
         return queries.map(
             device, lambda rows: request.finish(device, search.of_new(rows, k)), k * NEIGHBOR_BYTES

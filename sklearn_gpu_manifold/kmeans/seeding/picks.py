@@ -170,7 +170,8 @@ def _one_at_a_time(
     weights, n_trials = _host_weights(samples), trial_count(n_clusters)
     points, shares = host_points(samples, n_trials), (weights / weights.sum()).cumsum()
     weights, n_jobs, chosen = weights.astype(samples.dtype), samples.device.n_jobs, []
-    n_abreast = max(_MOST_POTENTIALS // max(samples.n_rows, points.n_features), 1)
+    per_run = (n_trials + 1) * max(samples.n_rows, points.n_features)
+    n_abreast = max(_MOST_POTENTIALS // per_run, 1)
     for done in range(0, n_runs, n_abreast):
         chances = np.zeros((min(n_abreast, n_runs - done), n_clusters, n_trials))
         draws = chances.reshape(len(chances), -1)[:, n_trials - 1 :]  # one for the first centre

@@ -109,7 +109,7 @@ def host_points(samples: Samples, n_trials: int) -> Points:
     rows, download = samples.rows, samples.device.download
     if not isinstance(rows, SparseRows):
         return dense_points(download(rows.values), n_trials)
-    if _dense_bytes(samples) <= _sparse_bytes(samples):
+    if 2 * _dense_bytes(samples) <= _sparse_bytes(samples):  # as `trial_bytes` counts them
         return dense_points(download(copy_rows(samples, np.arange(samples.n_rows))), n_trials)
     indptr, indices, values = map(download, (rows.indptr, rows.indices, rows.values))
     matrix = Csr(indptr, indices, values, samples.n_rows, rows.n_features)

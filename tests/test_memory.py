@@ -259,7 +259,7 @@ def test_a_limit_on_the_process_counts():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_a_refusal_counts_the_copy_that_an_unscreened_metric_takes(device, dtype):
+def test_a_refusal_is_near_the_true_peak_under_an_unscreened_metric(device, dtype):
     rows = np.random.default_rng(0).random((300, 10_000)).astype(dtype)
     model = HDBSCAN(metric="manhattan", device=device.name).fit(rows)
     peak = peak_bytes(device, lambda: clone(model).fit(rows))

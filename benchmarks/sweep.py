@@ -73,7 +73,7 @@ def summary(entries: dict) -> str:
     """How the calls that have a peer stand against the goals."""
     compared = [entry for entry in entries.values() if "peer" in entry]
     long = [e["peer_seconds"] / e["seconds"] for e in compared if e["peer_seconds"] > LONG_CALL]
-    text = f"Of {len(compared)} calls with a peer, {sum(not _holds(e) for e in compared)} are lost."
+    text = f"Calls with a peer: {len(compared)}. Lost: {sum(not _holds(e) for e in compared)}."
     if long:
         text += (
             f" The {len(long)} that take the peer over {LONG_CALL} s have a geometric mean speed-up"

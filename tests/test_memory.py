@@ -1,6 +1,5 @@
 """Work is cut to the memory that is free, with the same answer, or refused before it starts."""
 
-import tracemalloc
 import weakref
 
 import numpy as np
@@ -23,6 +22,7 @@ from sklearn_gpu_manifold import (
     inputs,
     memory_budget,
 )
+from tests.peaks import host_peak
 
 X = make_blobs(500, 11, random_state=0)[0].astype(np.float32)
 FITTED, NEW = X[:160], X[140:]
@@ -205,11 +205,7 @@ def test_an_inner_budget_cannot_raise_the_outer(inner, device):
 def peak_bytes(device, call):
     """The most that `call` holds at once, by NumPy's or CuPy's own count."""
     if device.name == "cpu":
-        tracemalloc.start()
-        call()
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return peak
+        return host_peak(call)
     if not device.name.startswith("cuda"):
         pytest.skip("dpnp does not count its memory")
     with cuda_memory_hook(report := {}):

@@ -1,7 +1,6 @@
 """The estimator's contract, its centres, rows that are not finite, and reclustering."""
 
 import pickle
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -24,6 +23,7 @@ from sklearn_gpu_manifold.hdbscan import (
     lists,
     spanning,
 )
+from tests.peaks import host_peak
 
 X = make_blobs(600, centers=7, cluster_std=np.linspace(0.3, 1.2, 7), random_state=3)[0]
 
@@ -191,13 +191,7 @@ def test_memory_is_linear_in_the_rows(n_rows, parameters, bytes_per_row, monkeyp
     monkeypatch.setattr(lists, "_MOST_LISTED", 2**18)  # in proportion to so few rows
     rows = np.random.default_rng(0).random((n_rows, 2), np.float32)
     model = HDBSCAN(device="cpu", **parameters).fit(rows[:2000])  # compiles
-    tracemalloc.start()
-    try:
-        model.fit(rows)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < bytes_per_row * n_rows
+    assert host_peak(lambda: model.fit(rows)) < bytes_per_row * n_rows
 
 
 def test_a_data_frame_keeps_its_names_and_its_values(device_name):

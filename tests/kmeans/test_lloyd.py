@@ -1,6 +1,5 @@
 """The iterations are Lloyd's, whatever the bounds skip, and labels are the true nearest centres."""
 
-import tracemalloc
 from unittest.mock import Mock
 
 import numpy as np
@@ -20,6 +19,7 @@ from sklearn_gpu_manifold.kmeans.assignment import bounds, grouping, routes
 from sklearn_gpu_manifold.kmeans.batches import has_batches
 from sklearn_gpu_manifold.kmeans.iterations import loop, state
 from sklearn_gpu_manifold.kmeans.problem import Problem
+from tests.peaks import host_peak
 
 DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
@@ -145,13 +145,7 @@ def test_partial_sums_change_no_bit(monkeypatch, dtype, metric, least_weight):
 def test_a_wide_sparse_fit_holds_little_more_than_the_centres_twice():
     X = documents(3000, 30_000, np.float32)
     model = KMeans(64, init=X[:64].toarray(), max_iter=3, device="cpu", n_jobs=2).fit(X)
-    tracemalloc.start()
-    try:
-        model.fit(X)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < 2.3 * model.cluster_centers_.nbytes
+    assert host_peak(lambda: model.fit(X)) < 2.3 * model.cluster_centers_.nbytes
 
 
 def assert_runs_are_separate_fits(X, n_clusters, device_name, monkeypatch):

@@ -1,7 +1,6 @@
 """An exact search of the fitted rows need not hold them packed."""
 
 import time
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,6 +12,7 @@ from sklearn_gpu_manifold import KNeighborsTransformer, memory_budget
 from sklearn_gpu_manifold.distance import windows
 from sklearn_gpu_manifold.matrices import upload_matrix
 from sklearn_gpu_manifold.neighbors import NeighborSearch, launches
+from tests.peaks import host_peak
 
 from .brute_force import assert_nearest, search, true_distances
 
@@ -51,13 +51,7 @@ def test_a_large_graph_takes_less_memory_than_its_packed_rows():
     X = make_blobs(60_000, 900, centers=300, random_state=0)[0].astype(np.float32)
     model = KNeighborsTransformer(device="cpu", n_jobs=2)
     model.fit_transform(X)  # this compiles
-    tracemalloc.start()
-    try:
-        model.fit_transform(X)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < X.nbytes / 3
+    assert host_peak(lambda: model.fit_transform(X)) < X.nbytes / 3
 
 
 def test_threads_that_share_a_model_pack_its_columns_once(monkeypatch):

@@ -218,9 +218,12 @@ def test_runs_seeded_at_once_pick_as_they_would_in_turn(device, monkeypatch, n_a
     X = np.random.default_rng(0).normal(size=(333, 7))
     samples, rng = samples_of(device, X, np.arange(333) % 3.0), np.random.RandomState(0)
     in_turn = [plus_plus_rows(samples, n_clusters, rng) for _ in range(5)]
-    monkeypatch.setattr(picks, "_MOST_POTENTIALS", n_abreast * len(X))
+    per_run = (greedy.trial_count(n_clusters) + 1) * len(X)
+    monkeypatch.setattr(picks, "_MOST_POTENTIALS", n_abreast * per_run)
+    monkeypatch.setattr(picks, "greedy_picks", launch := Mock(wraps=picks.greedy_picks))
     at_once = plus_plus_series(samples, n_clusters, 5, np.random.RandomState(0))
     assert_array_equal(list(at_once), in_turn)
+    assert launch.call_count == -(-5 // n_abreast)
 
 
 def test_a_seed_repeats_the_fit(device_name, route):
